@@ -1,0 +1,38 @@
+package interop;
+
+import java.util.List;
+import java.util.Map;
+
+/** One line of input. The harness's driver.py says which fields each operation takes. */
+final class Command {
+    static final class Outgoing {
+        String topic;
+        String body;
+        String tag;
+        List<String> keys;
+        Map<String, String> properties;
+        Integer queue;
+    }
+
+    long id;
+    String op;
+    String name;
+    String namesrv;
+    String group;
+
+    boolean compress;
+    String mode;
+    List<Outgoing> messages;
+
+    String topic;
+    String expression;
+    String position;
+    String timestamp;
+    boolean broadcast;
+    int batchSize;
+    int failures;
+    Integer maxReconsumeTimes;
+
+    int queue;
+    long offset;
+}

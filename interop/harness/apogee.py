@@ -1,0 +1,77 @@
+"""The real binary, fresh for each scenario."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from signal import SIGKILL, Signals
+
+from harness.broker import Broker, Settings, conf_lines
+from harness.waiting import eventually
+
+CLAIM_PORT = 9875
+
+
+@contextmanager
+def _claimed_address() -> Iterator[str]:
+    """A loopback address that no other worker or run uses. A bound socket is the lock on it."""
+    with socket.socket() as claim:
+        for host in (f"127.0.0.{n}" for n in range(10, 251)):
+            try:
+                claim.bind((host, CLAIM_PORT))
+            except OSError:
+                continue
+            yield host
+            return
+    raise OSError("no loopback address from 127.0.0.10 to 127.0.0.250 is free")
+
+
+class Apogee(Broker):
+    # Below the clients' 20 s rebalance timer, so that a broker which leans on it fails.
+    patience = 15
+
+    def __init__(self, host: str, folder: Path) -> None:
+        self.host = host
+        self._folder = folder
+        self.process: subprocess.Popen[bytes]
+
+    def start(self) -> None:
+        command = [os.environ["APOGEE_BIN"], "serve", "--listen", self.host]
+        command += [
+            "--data-dir",
+            str(self._folder / "data"),
+            "-c",
+            str(self._folder / "broker.conf"),
+        ]
+        output = self._folder / "broker.out"
+        with output.open("wb") as stdout, (self._folder / "broker.log").open("ab") as stderr:
+            self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
+
+        def ready() -> bool:
+            return b"Apogee is ready" in output.read_bytes()
+
+        eventually(lambda: ready() or self.process.poll() is not None, self.patience)
+        if not ready():
+            self.stop(SIGKILL)
+            raise RuntimeError(f"Apogee did not start:\n{self.log()}")
+
+    def stop(self, signal: Signals) -> None:
+        self.process.send_signal(signal)
+        self.process.wait(self.patience)
+
+    def log(self) -> str:
+        return (self._folder / "broker.log").read_text()
+
+
+@contextmanager
+def running_apogee(folder: Path, settings: Settings) -> Iterator[Apogee]:
+    (folder / "broker.conf").write_text("".join(f"{line}\n" for line in conf_lines(settings)))
+    with _claimed_address() as host:
+        broker = Apogee(host, folder)
+        broker.start()
+        try:
+            yield broker
+        finally:
+            broker.stop(SIGKILL)

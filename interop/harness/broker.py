@@ -1,0 +1,88 @@
+"""What a scenario can do to the server, be it Apogee or RocketMQ."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from signal import Signals
+
+from harness import remoting
+from harness.messages import QUEUES
+from harness.waiting import eventually
+
+NAMESRV_PORT = 9876
+BROKER_PORT = 10911
+
+QUERY_CONSUMER_OFFSET = 14
+UPDATE_AND_CREATE_TOPIC = 17
+GET_ROUTEINFO_BY_TOPIC = 105
+
+Settings = Mapping[str, object]
+
+
+def conf_lines(settings: Settings) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+class Broker(ABC):
+    host: str
+    # Seconds to wait for what ought to happen promptly.
+    patience: float
+
+    @abstractmethod
+    def start(self) -> None:
+        """Starts on the data that it left, and returns when it is ready."""
+
+    @abstractmethod
+    def stop(self, signal: Signals) -> None:
+        """Returns when the process is gone."""
+
+    @abstractmethod
+    def log(self) -> str: ...
+
+    @property
+    def namesrv(self) -> str:
+        return f"{self.host}:{NAMESRV_PORT}"
+
+    def create_topic(self, topic: str, queues: int = QUEUES) -> None:
+        """Creates or resizes a topic, and waits for its route."""
+        response = remoting.request(
+            self.host,
+            BROKER_PORT,
+            UPDATE_AND_CREATE_TOPIC,
+            topic=topic,
+            defaultTopic="TBW102",
+            readQueueNums=queues,
+            writeQueueNums=queues,
+            perm=6,
+            topicFilterType="SINGLE_TAG",
+            order="false",
+        )
+        assert response.code == 0, response
+        self.await_route(topic, readQueueNums=queues, writeQueueNums=queues)
+
+    def route(self, topic: str) -> dict[str, object]:
+        """The topic's queue counts and permission; empty if it has no route."""
+        response = remoting.request(self.host, NAMESRV_PORT, GET_ROUTEINFO_BY_TOPIC, topic=topic)
+        return json.loads(response.body)["queueDatas"][0] if response.code == 0 else {}
+
+    def await_route(self, topic: str, **fields: object) -> None:
+        wanted = {"brokerName": "broker-a", **fields}.items()
+        published = eventually(lambda: wanted <= self.route(topic).items(), self.patience)
+        assert published, f"the route of {topic} is {self.route(topic)}, expected {fields}"
+
+    def await_log(self, *phrases: str) -> None:
+        def logged() -> bool:
+            return any(all(p in line for p in phrases) for line in self.log().splitlines())
+
+        assert eventually(logged, self.patience), f"no line of the log has all of {phrases}"
+
+    def committed(self, topic: str, group: str) -> list[int]:
+        """The group's stored offset on each queue; 0 where it has none."""
+        key = {"topic": topic, "consumerGroup": group}
+        responses = (
+            remoting.request(self.host, BROKER_PORT, QUERY_CONSUMER_OFFSET, queueId=queue, **key)
+            for queue in range(QUEUES)
+        )
+        return [
+            int(response.fields["offset"]) if response.code == 0 else 0 for response in responses
+        ]

@@ -1,0 +1,17 @@
+"""RocketMQ's stock admin tool."""
+
+import os
+import subprocess
+
+from harness.paths import SCRIPTS
+
+
+def mqadmin(namesrv: str, *arguments: str, version: str, timeout: float | None = 60) -> str:
+    """Returns what the tool printed. It exits with 0 when a command fails, so read the text."""
+    return subprocess.check_output(
+        [SCRIPTS / "rocketmq", "mqadmin", *arguments],
+        env=os.environ | {"NAMESRV_ADDR": namesrv, "VERSION": version},
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=timeout,
+    )

@@ -1,0 +1,46 @@
+"""Consumers do not sit out their half-minute timers."""
+
+import time
+from signal import SIGKILL
+
+import pytest
+
+from harness.clients import EVERY
+from harness.messages import numbered
+
+pytestmark = pytest.mark.clients(EVERY)
+
+PROMISED_SECONDS = 3
+
+
+@pytest.mark.beyond_rocketmq("Java waits for its next rebalance, and Go fails to start")
+def test_consumer_started_before_its_topic(driver, new_topic, group):
+    producer = driver.producer()
+    consumer = driver.consumer(new_topic, group)
+    # Long enough for the rebalances of its start-up to be over.
+    consumer.expect_silence(3)
+
+    first = numbered(new_topic, "first", 1)
+    producer.send(first)
+
+    consumer.expect(first, within=PROMISED_SECONDS)
+
+
+@pytest.mark.beyond_rocketmq("some clients wait out their dead pulls")
+def test_consumer_resumes_after_the_broker_is_killed(broker, driver, topic, group):
+    producer = driver.producer()
+    consumer = driver.consumer(topic, group)
+    # Spring cannot choose a queue, but every client takes them in turn.
+    before, after = numbered(topic, "before", 4), numbered(topic, "after", 4)
+    producer.send(before)
+    consumer.expect(before)
+    consumer.expect_silence(1)
+
+    broker.stop(SIGKILL)
+    # Clients pause for 3 s after a failed pull, so no broker could keep the promise after an
+    # outage of no length.
+    time.sleep(1)
+    broker.start()
+    producer.send(after)
+
+    consumer.expect_at_least(after, within=PROMISED_SECONDS)
