@@ -14,6 +14,7 @@ BROKER_PORT = 10911
 
 QUERY_CONSUMER_OFFSET = 14
 UPDATE_AND_CREATE_TOPIC = 17
+GET_CONSUMER_LIST_BY_GROUP = 38
 GET_ROUTEINFO_BY_TOPIC = 105
 
 Settings = Mapping[str, object]
@@ -69,6 +70,16 @@ class Broker(ABC):
         wanted = {"brokerName": "broker-a", **fields}.items()
         published = eventually(lambda: wanted <= self.route(topic).items(), self.patience)
         assert published, f"the route of {topic} is {self.route(topic)}, expected {fields}"
+
+    def await_member(self, group: str) -> None:
+        """A client's start may return while its first heartbeat is still on the way."""
+
+        def joined() -> bool:
+            code = GET_CONSUMER_LIST_BY_GROUP
+            response = remoting.request(self.host, BROKER_PORT, code, consumerGroup=group)
+            return response.code == 0 and bool(json.loads(response.body)["consumerIdList"])
+
+        assert eventually(joined, self.patience), f"{group} has no member"
 
     def await_log(self, *phrases: str) -> None:
         def logged() -> bool:

@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from harness.clients import EVERY, JAVA_4_4, JAVA_5, REPRESENTATIVE
+from harness.clients import EVERY, GO, JAVA_4_4, JAVA_5, REPRESENTATIVE
 from harness.messages import Message, numbered
 
 
 @pytest.mark.clients(EVERY)
+@pytest.mark.beyond_rocketmq("RocketMQ and Go hash a Chinese tag differently", only=[GO])
 def test_tag_expression_selects_messages(driver, topic, group):
-    # Java and Go hash "丙" differently, so a broker cannot go by the hashes that clients send.
     # Four of each, so that every queue ends with a wanted message.
     def tagged(*tags):
         return [Message(topic, f"{tag}-{n}", tag) for tag in tags for n in range(4)]

@@ -48,17 +48,20 @@ def test_first_offset_reads_the_backlog(driver, topic, group):
 
 @strict
 @young_topics_differ
-def test_strict_last_offset_is_the_end_as_of_subscribing(driver, topic, group):
+def test_strict_last_offset_is_the_end_as_of_subscribing(broker, driver, topic, group):
     producer = driver.producer()
     producer.send_to_each_queue(topic, "before")
     consumer = driver.consumer(topic, group)
+    broker.await_member(group)
 
     consumer.expect(producer.send_to_each_queue(topic, "after"))
 
 
 @strict
 def test_queues_added_later_are_read_from_their_start(broker, driver, topic, group):
-    driver.consumer(topic, group).stop()
+    consumer = driver.consumer(topic, group)
+    broker.await_member(group)
+    consumer.stop()
     broker.create_topic(topic, queues=8)
     messages = numbered(topic, "added", 3, queue=7)
     driver.producer().send(messages)
@@ -68,12 +71,13 @@ def test_queues_added_later_are_read_from_their_start(broker, driver, topic, gro
 
 @pytest.mark.settings(newTopicPeriodSeconds=1)
 @young_topics_differ
-def test_topic_stops_being_new_a_period_after_its_first_group(driver, topic, group):
+def test_topic_stops_being_new_a_period_after_its_first_group(broker, driver, topic, group):
     producer = driver.producer()
     backlog = producer.send_to_each_queue(topic, "backlog")
     driver.consumer(topic, group).expect(backlog)
     wait_until(datetime.now(UTC) + timedelta(seconds=2))
 
     latecomer = driver.consumer(topic, f"{group}-late")
+    broker.await_member(f"{group}-late")
 
     latecomer.expect(producer.send_to_each_queue(topic, "after"))

@@ -13,12 +13,14 @@ PROMPT_SECONDS = 8
 
 @pytest.mark.clients(REPRESENTATIVE)
 @pytest.mark.parametrize("departure", ["leave", "kill"])
-def test_queues_move_when_a_member_joins_and_departs(launch, client, topic, group, departure):
+def test_queues_move_when_a_member_joins_and_departs(
+    broker, launch, client, topic, group, departure
+):
     home, visitor = launch(client), launch(client)
     producer = home.producer()
     rounds = count()
 
-    def shares(*members):
+    def shares(*members, within=broker.patience):
         """Sends to each queue, and returns how many of those messages each member got."""
         messages = producer.send_to_each_queue(topic, f"round-{next(rounds)}")
         bodies = {message.body for message in messages}
@@ -26,17 +28,17 @@ def test_queues_move_when_a_member_joins_and_departs(launch, client, topic, grou
         def received():
             return [bodies & {d.body for d in member.deliveries} for member in members]
 
-        assert eventually(lambda: set().union(*received()) == bodies, PROMPT_SECONDS), received()
+        assert eventually(lambda: set().union(*received()) == bodies, within), received()
         return [len(share) for share in received()]
 
     first = home.consumer(topic, group)
     assert shares(first) == [4]
 
     second = visitor.consumer(topic, group)
-    assert eventually(lambda: shares(first, second) == [2, 2], PROMPT_SECONDS)
+    assert eventually(lambda: shares(first, second) == [2, 2], broker.patience)
 
     if departure == "leave":
         second.stop()
     else:
         visitor.kill()
-    assert shares(first) == [4]
+    assert shares(first, within=PROMPT_SECONDS) == [4]

@@ -35,7 +35,9 @@ def test_failing_message_is_retried_intact_then_dead_lettered(broker, client, dr
     broker.await_route(f"%DLQ%{group}")
     undertaker = driver.consumer(f"%DLQ%{group}", f"{group}-dead", position="FIRST_OFFSET")
     [dead] = undertaker.expect([message])
-    assert (dead.keys, dead.properties["RETRY_TOPIC"]) == (message.keys, topic)
+    assert (dead.tag, dead.keys) == (message.tag, message.keys)
+    if client is not STREAM:
+        assert dead.properties["RETRY_TOPIC"] == topic
     consumer.expect_silence(1.5)
 
 

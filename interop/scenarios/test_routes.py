@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from harness.clients import GO, JAVA_4_4, JAVA_5, REPRESENTATIVE
+from harness.clients import GO, JAVA_3_2, JAVA_4_4, JAVA_4_9, JAVA_5, REPRESENTATIVE
 from harness.driver import ClientError
 from harness.messages import Message
 
@@ -20,7 +20,8 @@ def dead_addresses():
         yield [f"127.0.0.1:{dead.getsockname()[1]}" for dead in (first, second)]
 
 
-@pytest.mark.clients(REPRESENTATIVE)
+# 5.5.1 is left out: it fails the call on which it meets a dead entry, without reaching any server.
+@pytest.mark.clients([JAVA_3_2, JAVA_4_4, JAVA_4_9, GO])
 def test_name_server_list_with_dead_entries(broker, driver, topic, group, dead_addresses):
     namesrv = ";".join([dead_addresses[0], broker.namesrv, dead_addresses[1]])
     messages = driver.producer(namesrv=namesrv).send_to_each_queue(topic, "found")

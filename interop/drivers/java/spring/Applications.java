@@ -8,9 +8,11 @@ import org.springframework.boot.WebApplicationType;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Configuration;
 
 /** Runs each producer and consumer as a Spring Boot application of its own. */
 final class Applications {
+    @Configuration
     @EnableAutoConfiguration
     static class AutoConfigured {}
 

@@ -8,9 +8,11 @@ import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQPushConsumerLifecycleListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
+import org.springframework.stereotype.Service;
 
 /** Drives rocketmq-spring-boot-starter through its template and its listener annotation. */
 public final class Main {
+    @Service
     @RocketMQMessageListener(
             topic = "${interop.topic}",
             consumerGroup = "${interop.group}",
