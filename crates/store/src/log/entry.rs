@@ -1,0 +1,194 @@
+//! One entry: all that a group commit wrote. It carries what Raft needs of a log entry, so that a
+//! replica can store a leader's bytes as they are.
+
+use std::iter;
+
+use bytes::Bytes;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::record::{self, Content, Record, Span};
+use crate::identity::FORMAT_VERSION;
+use crate::{EntryIndex, Millis, Position, StoreId};
+
+/// A boundary between entries: the position and index of the entry that follows it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LogPoint {
+    pub position: Position,
+    pub index: EntryIndex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum EntryKind {
+    /// Records for the broker to apply.
+    Batch = 0,
+    /// Nothing; a new leader commits one to learn what is committed.
+    Blank = 1,
+    /// A change to the set of replicas.
+    Membership = 2,
+}
+
+/// Who wrote an entry, and when by that node's clock. A node with no peers is leader 0 in term 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub term: u64,
+    pub leader: u64,
+    pub time: Millis,
+}
+
+#[derive(Debug, Clone, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct Header {
+    /// Comes first, so that recovery can search for entries beyond a damaged one.
+    store: U64,
+    format_version: u8,
+    kind: u8,
+    reserved: [u8; 2],
+    /// Of the whole entry.
+    length: U32,
+    term: U64,
+    leader: U64,
+    index: U64,
+    position: U64,
+    time: U64,
+    /// How far the log was durable when this entry was written. Whatever is unreadable before that
+    /// point was damaged afterwards, not torn by a crash.
+    durable: U64,
+    /// CRC-32 of the records' own checksums, which ties them to this header without a second pass.
+    records_checksum: U32,
+    /// CRC-32 of the fields above.
+    checksum: U32,
+}
+
+pub(super) const HEADER_BYTES: usize = size_of::<Header>();
+const _: () = assert!(HEADER_BYTES == 72);
+
+impl Header {
+    /// The header at the start of `bytes`, if it is the one that `store` wrote at `position`.
+    pub fn verify(bytes: &[u8], store: StoreId, position: Position) -> Option<Self> {
+        let (header, _) = Self::read_from_prefix(bytes).ok()?;
+        let intact = header.checksum == header.expected_checksum() && header.length() >= HEADER_BYTES;
+        let ours = header.store == store.0 && header.format_version == FORMAT_VERSION;
+        (intact && ours && header.position == position.0).then_some(header)
+    }
+
+    fn expected_checksum(&self) -> u32 {
+        crc32fast::hash(&self.as_bytes()[..HEADER_BYTES - 4])
+    }
+
+    pub fn length(&self) -> usize {
+        self.length.get() as usize
+    }
+
+    pub fn durable(&self) -> Position {
+        Position(self.durable.get())
+    }
+
+    pub fn start(&self) -> LogPoint {
+        LogPoint { position: Position(self.position.get()), index: EntryIndex(self.index.get()) }
+    }
+
+    pub fn end(&self) -> LogPoint {
+        let LogPoint { position, index } = self.start();
+        LogPoint { position: position + self.length() as u64, index: index + 1 }
+    }
+}
+
+/// What a header says besides describing the records.
+pub(super) struct Stamp {
+    pub store: StoreId,
+    pub kind: EntryKind,
+    pub origin: Origin,
+    pub start: LogPoint,
+    pub durable: Position,
+}
+
+/// A whole entry whose checksums hold. Cloning shares the bytes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry(Bytes);
+
+impl Entry {
+    /// Fills in the header of `bytes`, which is room for one followed by stamped records.
+    pub(super) fn seal(mut bytes: Vec<u8>, stamp: &Stamp) -> Self {
+        let mut header = Header {
+            store: stamp.store.0.into(),
+            format_version: FORMAT_VERSION,
+            kind: stamp.kind as u8,
+            reserved: [0; 2],
+            length: u32::try_from(bytes.len()).expect("a batch is far under 4 GiB").into(),
+            term: stamp.origin.term.into(),
+            leader: stamp.origin.leader.into(),
+            index: stamp.start.index.0.into(),
+            position: stamp.start.position.0.into(),
+            time: stamp.origin.time.0.into(),
+            durable: stamp.durable.0.into(),
+            records_checksum: records_checksum(&bytes, stamp.start.position).into(),
+            checksum: 0.into(),
+        };
+        header.checksum = header.expected_checksum().into();
+        bytes[..HEADER_BYTES].copy_from_slice(header.as_bytes());
+        Self(bytes.into())
+    }
+
+    /// The entry, if `bytes` is all that was written under `header`.
+    pub(super) fn verify(header: &Header, bytes: Vec<u8>) -> Option<Self> {
+        let position = header.start().position;
+        let mut end = position + HEADER_BYTES as u64;
+        for (span, record) in raw_records(&bytes, position) {
+            record::is_intact(record, span.position).then(|| Content::parse(record))??;
+            end = span.end();
+        }
+        let whole =
+            end == header.end().position && header.records_checksum == records_checksum(&bytes, position);
+        (whole && header.kind <= EntryKind::Membership as u8).then(|| Self(bytes.into()))
+    }
+
+    fn header(&self) -> &Header {
+        Header::ref_from_bytes(&self.0[..HEADER_BYTES]).expect("the size is exact")
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn start(&self) -> LogPoint {
+        self.header().start()
+    }
+
+    pub fn end(&self) -> LogPoint {
+        self.header().end()
+    }
+
+    pub fn kind(&self) -> EntryKind {
+        [EntryKind::Batch, EntryKind::Blank, EntryKind::Membership][usize::from(self.header().kind)]
+    }
+
+    pub fn origin(&self) -> Origin {
+        let Header { term, leader, time, .. } = self.header();
+        Origin { term: term.get(), leader: leader.get(), time: Millis(time.get()) }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        raw_records(&self.0, self.start().position).map(|(span, record)| Record {
+            span,
+            content: Content::parse(record).expect("the entry is verified"),
+        })
+    }
+}
+
+/// Stops early at a length that cannot be right.
+fn raw_records(entry: &[u8], start: Position) -> impl Iterator<Item = (Span, &[u8])> {
+    let mut rest = &entry[HEADER_BYTES..];
+    iter::from_fn(move || {
+        let position = start + (entry.len() - rest.len()) as u64;
+        let length = record::claimed_length(rest)?;
+        Some((Span { position, length }, rest.split_off(..length as usize)?))
+    })
+}
+
+fn records_checksum(entry: &[u8], start: Position) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    raw_records(entry, start).for_each(|(_, record)| hasher.update(record::stored_checksum(record)));
+    hasher.finalize()
+}

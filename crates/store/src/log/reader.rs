@@ -1,0 +1,195 @@
+//! Reading records by position: the log's end from memory, the rest from its files.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::entry::Entry;
+use super::record::{self, Content, PREFIX_BYTES, Record, Span};
+use super::segments::Segments;
+use crate::{Position, StoreError};
+
+/// Reading over a gap of this size costs about as much as one more system call.
+const MAX_GAP_BYTES: u64 = 4 << 10;
+/// Keeps one read within the processor's cache.
+const MAX_RUN_BYTES: u64 = 256 << 10;
+/// No record is longer, since a message arrives in one frame and gains little on the way.
+const MAX_RECORD_BYTES: u32 = 17 << 20;
+
+/// Whether the caller's thread may wait for the device.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Allowed,
+    Never,
+}
+
+pub struct LogReader {
+    segments: Arc<Segments>,
+    tail: RwLock<Tail>,
+    tail_limit: usize,
+}
+
+/// The newest entries, with no gap. Direct writes leave nothing in the page cache, so this is what
+/// keeps consumers that are caught up away from the disk.
+#[derive(Default)]
+struct Tail {
+    /// Each with its start, so that a search touches none of their bytes.
+    entries: VecDeque<(Position, Entry)>,
+    bytes: usize,
+}
+
+impl Tail {
+    /// The bytes from `position` to the end of its entry.
+    fn bytes_from(&self, position: Position) -> Option<&[u8]> {
+        let following = self.entries.partition_point(|&(start, _)| start <= position);
+        let (start, entry) = self.entries.get(following.checked_sub(1)?)?;
+        entry.bytes().get((position - *start) as usize..)
+    }
+}
+
+thread_local! {
+    static RUN: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+impl LogReader {
+    pub(super) fn new(segments: Arc<Segments>, tail_limit: usize) -> Self {
+        Self { segments, tail: RwLock::default(), tail_limit }
+    }
+
+    pub(super) fn remember(&self, entry: Entry) {
+        let mut tail = self.tail.write();
+        tail.bytes += entry.bytes().len();
+        tail.entries.push_back((entry.start().position, entry));
+        while tail.bytes > self.tail_limit {
+            let (_, oldest) = tail.entries.pop_front().expect("bytes were counted");
+            tail.bytes -= oldest.bytes().len();
+        }
+    }
+
+    pub(super) fn forget_from(&self, position: Position) {
+        let mut tail = self.tail.write();
+        while let Some((_, newest)) = tail.entries.pop_back_if(|(start, _)| *start >= position) {
+            tail.bytes -= newest.bytes().len();
+        }
+    }
+
+    /// Appends the messages at `spans`, which ascend, to `out` as consumers decode them.
+    ///
+    /// Gives `false` if that would mean waiting and `wait` forbids it. Then, as after an error, `out`
+    /// may hold some of the messages.
+    pub fn gather(&self, mut spans: &[Span], wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
+        while let Some(first) = spans.first() {
+            let tail = self.tail.read();
+            if tail.bytes_from(first.position).is_some() {
+                for span in spans {
+                    let bytes = tail.bytes_from(span.position).expect("the tail runs to the log's end");
+                    out.extend_from_slice(record::content_bytes(&bytes[..span.length as usize]));
+                }
+                break;
+            }
+            drop(tail);
+            let run = spans.split_off(..self.run_length(spans)).expect("a run lies within the spans");
+            let mut oversized = Vec::new();
+            let read = RUN.with_borrow_mut(|kept| {
+                let buffer = if u64::from(first.length) > MAX_RUN_BYTES { &mut oversized } else { kept };
+                self.read_run(run, wait, buffer, out)
+            })?;
+            if !read {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// How many of `spans` lie close enough together, in one segment, to be read at once.
+    fn run_length(&self, spans: &[Span]) -> usize {
+        let segment_of = |span: &Span| self.segments.find(|start| start.position <= span.position);
+        let close = |[before, span]: &&[Span; 2]| {
+            span.position - before.end() <= MAX_GAP_BYTES && span.end() - spans[0].position <= MAX_RUN_BYTES
+        };
+        let run = &spans[..1 + spans.array_windows().take_while(close).count()];
+        let segment = segment_of(&run[0]);
+        run.partition_point(|span| segment_of(span) == segment)
+    }
+
+    fn read_run(
+        &self,
+        run: &[Span],
+        wait: Wait,
+        buffer: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<bool, StoreError> {
+        let start = run[0].position;
+        let length = (run[run.len() - 1].end() - start) as usize;
+        buffer.resize(buffer.len().max(length), 0);
+        let (buffer, segment) = (&mut buffer[..length], self.segments.holding(start)?);
+        match wait {
+            Wait::Never if !segment.file.read_cached_at(buffer, segment.offset(start)) => return Ok(false),
+            Wait::Allowed if !segment.read(buffer, start)? => {
+                return Err(
+                    segment.damaged(start, "the file is cut short, or the next segment file is missing")
+                );
+            }
+            _ => {}
+        }
+        for span in run {
+            let record = &buffer[(span.position - start) as usize..][..span.length as usize];
+            if !record::is_intact(record, span.position) {
+                return Err(segment.damaged(span.position, "a record fails its checksum"));
+            }
+            out.extend_from_slice(record::content_bytes(record));
+        }
+        Ok(true)
+    }
+
+    /// Reads whatever looks like a record at `position`, waiting for the device if need be.
+    ///
+    /// Bytes inside a message's body can be made to look like one. If a client chose `position`,
+    /// confirm the result against the queue index.
+    pub fn record<'b>(
+        &self,
+        position: Position,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<Option<Record<'b>>, StoreError> {
+        if !self.copy(position, PREFIX_BYTES, buffer)? {
+            return Ok(None);
+        }
+        let Some(length) = record::claimed_length(buffer).filter(|&length| length <= MAX_RECORD_BYTES) else {
+            return Ok(None);
+        };
+        if !self.copy(position, length as usize, buffer)? || !record::is_intact(buffer, position) {
+            return Ok(None);
+        }
+        Ok(Content::parse(buffer).map(|content| Record { span: Span { position, length }, content }))
+    }
+
+    /// As [`Self::record`], for a position that is known to be a record's.
+    pub fn known_record<'b>(
+        &self,
+        position: Position,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<Record<'b>, StoreError> {
+        match self.record(position, buffer)? {
+            Some(record) => Ok(record),
+            None => Err(self.segments.holding(position)?.damaged(position, "a record fails its checksum")),
+        }
+    }
+
+    /// Replaces `buffer` with bytes of the log, or gives `false` if there are not that many.
+    fn copy(&self, position: Position, length: usize, buffer: &mut Vec<u8>) -> Result<bool, StoreError> {
+        buffer.clear();
+        if let Some(bytes) = self.tail.read().bytes_from(position) {
+            return Ok(bytes.get(..length).map(|bytes| buffer.extend_from_slice(bytes)).is_some());
+        }
+        let segment = self.segments.holding(position)?;
+        if segment.offset(position + length as u64)
+            > segment.file.size().map_err(segment.failed("measure"))?
+        {
+            return Ok(false);
+        }
+        buffer.resize(length, 0);
+        segment.read(buffer, position)
+    }
+}
