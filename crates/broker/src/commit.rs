@@ -1,0 +1,151 @@
+//! How decisions reach the log, and how the log rebuilds the broker.
+//!
+//! 1. Requests stage records in the open batch.
+//! 2. [`Broker::close_batch`] hands the batch over, and its new owner writes it as one entry.
+//! 3. Once the entry is committed, [`Broker::apply`] shows its messages to consumers.
+//!
+//! After a restart, [`Broker::restore`] starts from a checkpoint and [`Broker::replay`] takes each
+//! later entry.
+
+use std::sync::Arc;
+
+use apogee_store::message::Message;
+use apogee_store::{
+    Batch, Content, Entry, Envelope, Hold, IndexEntry, IndexSnapshot, Millis, Placement, QueueIndex,
+    QueueKey, QueueOffset, Span,
+};
+use foldhash::HashMap;
+
+use crate::catalog::{Catalog, Fact};
+use crate::schedule::Schedule;
+use crate::{Broker, Settings, WatchKey, limits};
+
+/// What has been decided since the last batch was closed, and what deciding needs.
+#[derive(Default)]
+pub(crate) struct Staging {
+    pub batch: Batch,
+    /// The next offset of each queue written since the start. The index knows the others'.
+    pub next_offsets: HashMap<QueueKey, QueueOffset>,
+    /// Group offsets that moved. However often one moves, a batch records it once.
+    pub moved_offsets: HashMap<Arc<str>, HashMap<QueueKey, QueueOffset>>,
+    /// Spreads the messages that name no queue.
+    pub rotation: u32,
+    /// Store times never go back, even when the clock does, so a queue can be searched by time.
+    pub last_stored_at: Millis,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the broker's state cannot be decoded ({0}); it was written by a different build of Apogee")]
+pub struct StateError(#[from] postcard::Error);
+
+/// The first half of a checkpoint: the catalog as of the batch just closed.
+pub struct CatalogSnapshot(Vec<u8>);
+
+/// The state and the index as of one entry.
+pub struct Snapshot {
+    pub state: Vec<u8>,
+    pub index: IndexSnapshot,
+}
+
+impl Broker {
+    pub fn restore(
+        settings: Arc<Settings>,
+        state: Option<&[u8]>,
+        index: QueueIndex,
+    ) -> Result<Self, StateError> {
+        let (catalog, last_stored_at, first_stored_at, holds): (Catalog, _, _, Vec<Hold>) =
+            state.map(postcard::from_bytes).transpose()?.unwrap_or_default();
+        Ok(Self {
+            settings,
+            catalog,
+            staging: Staging { last_stored_at, ..Staging::default() },
+            index,
+            schedule: Schedule::with_holds(holds),
+            members: Default::default(),
+            watches: Default::default(),
+            meters: crate::meter::Meters::since(first_stored_at),
+            events: Vec::new(),
+        })
+    }
+
+    /// Takes in an entry that this broker did not stage.
+    pub fn replay(&mut self, entry: &Entry) -> Result<(), StateError> {
+        for record in entry.records() {
+            match record.content {
+                Content::Fact(fact) => self.catalog.apply(postcard::from_bytes(fact)?),
+                Content::Message(envelope, message) => self.place(record.span, envelope, &message),
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the committed entry of a batch that this broker staged. Its facts already hold.
+    pub fn apply(&mut self, entry: &Entry) {
+        for record in entry.records() {
+            if let Content::Message(envelope, message) = record.content {
+                self.place(record.span, envelope, &message);
+            }
+        }
+    }
+
+    fn place(&mut self, span: Span, envelope: Envelope, message: &Message) {
+        let stored_at = Millis(message.stored_at_ms);
+        self.staging.last_stored_at = self.staging.last_stored_at.max(stored_at);
+        self.meters.first_stored_at.get_or_insert(stored_at);
+        match envelope.placement {
+            Placement::Held { due } => return self.schedule.hold(Hold { due, position: span.position }),
+            Placement::Released(hold) => self.schedule.end(hold),
+            Placement::Queued => {}
+        }
+        let queue = QueueKey { topic: envelope.topic, queue: message.queue };
+        self.index.push(
+            queue,
+            QueueOffset(message.queue_offset),
+            IndexEntry::new(span, stored_at, envelope.tag_hash),
+        );
+        self.wake(WatchKey::Queue(queue));
+    }
+
+    pub(crate) fn decide(&mut self, fact: Fact) {
+        self.staging.batch.push_fact(&encode(&fact, Vec::new()));
+        self.catalog.apply(fact);
+    }
+
+    /// Whether the open batch holds anything that should be committed now.
+    pub fn has_staged(&self) -> bool {
+        !self.staging.batch.is_empty()
+    }
+
+    /// Whether senders should wait until the open batch is committed.
+    pub fn is_backlogged(&self) -> bool {
+        self.staging.batch.size() >= limits::BATCH_BYTES
+    }
+
+    /// Swaps the open batch for `empty`, whose memory the next one reuses.
+    pub fn close_batch(&mut self, empty: &mut Batch) {
+        assert!(empty.is_empty());
+        self.stage_offsets();
+        std::mem::swap(&mut self.staging.batch, empty);
+    }
+
+    /// Call this right after [`Self::close_batch`], when the catalog is exactly that batch's.
+    pub fn snapshot_catalog(&self) -> CatalogSnapshot {
+        assert!(!self.has_staged() && self.staging.moved_offsets.is_empty());
+        CatalogSnapshot(encode(&self.catalog, Vec::new()))
+    }
+
+    /// Call this right after applying the batch at which `catalog` was taken.
+    pub fn snapshot(&self, catalog: CatalogSnapshot) -> Snapshot {
+        let rest = (self.staging.last_stored_at, self.meters.first_stored_at, self.schedule.holds());
+        Snapshot { state: encode(&rest, catalog.0), index: self.index.snapshot() }
+    }
+
+    /// Frees the memory of what a checkpoint now holds.
+    pub fn snapshot_saved(&mut self, snapshot: &Snapshot) {
+        self.index.release(&snapshot.index);
+    }
+}
+
+fn encode(value: &impl serde::Serialize, out: Vec<u8>) -> Vec<u8> {
+    postcard::to_extend(value, out).expect("our state always serialises into memory")
+}

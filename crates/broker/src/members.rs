@@ -1,0 +1,161 @@
+//! The consumers that are connected now, by group.
+//!
+//! Clients divide a group's queues among themselves. The broker's part is to give every member the
+//! same list, and to say at once when it changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use apogee_store::Millis;
+use foldhash::{HashMap, HashSet};
+
+use crate::error::refuse;
+use crate::schedule::Alarm;
+use crate::{Broker, Event, Filter, Refusal, Role, limits, names};
+
+/// Four heartbeats.
+const EXPIRY_MS: u64 = 120_000;
+const EXPIRY_CHECK_MS: u64 = 10_000;
+
+/// Clients refresh routes this often.
+const ROUTE_REFRESH_MS: u64 = 30_000;
+/// A consumer that lacks a topic's route fetches it during one rebalance and uses it in the next.
+/// Notices that arrive together count as one, and Java 5 leaves a second between rebalances.
+const NEW_TOPIC_NOTICES_MS: [u64; 5] = [0, 100, 400, 1200, 2400];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// One consumer, as its heartbeat describes it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Consumer {
+    pub client_id: Arc<str>,
+    pub role: Role,
+    /// By topic.
+    pub filters: BTreeMap<Arc<str>, Filter>,
+}
+
+struct Member {
+    consumer: Consumer,
+    seen_at: Millis,
+}
+
+#[derive(Default)]
+pub(crate) struct Members {
+    /// No group here is empty.
+    by_group: HashMap<Arc<str>, BTreeMap<ConnectionId, Member>>,
+    by_connection: HashMap<ConnectionId, HashSet<Arc<str>>>,
+}
+
+impl Members {
+    pub fn consumer(&self, group: &str, connection: ConnectionId) -> Option<&Consumer> {
+        self.by_group.get(group)?.get(&connection).map(|member| &member.consumer)
+    }
+}
+
+impl Broker {
+    pub fn heartbeat(
+        &mut self,
+        connection: ConnectionId,
+        group: &str,
+        consumer: Consumer,
+        now: Millis,
+    ) -> Result<(), Refusal> {
+        if consumer.client_id.len() > limits::CLIENT_ID_BYTES {
+            refuse!(
+                BadArgument,
+                "the client id is over {} bytes; shorten the instance name",
+                limits::CLIENT_ID_BYTES
+            );
+        }
+        consumer.filters.keys().try_for_each(|topic| names::check_topic(topic))?;
+        self.use_group(group)?;
+        let group: Arc<str> = group.into();
+        let changed = self.members.consumer(&group, connection) != Some(&consumer);
+        if changed {
+            if consumer.role != Role::Broadcast {
+                self.topic_or_new(&names::retry_topic(&group), 1, now)?;
+            }
+            for (topic, filter) in &consumer.filters {
+                self.subscribe(&group, topic, filter, consumer.role, now)?;
+            }
+        }
+        // The client may have asked for a young topic's route just before it was created.
+        let is_young = |name: &Arc<str>| {
+            let topic = self.catalog.topics.get(name).filter(|_| !names::belongs_to_a_group(name));
+            topic.is_some_and(|topic| now - topic.created_at < ROUTE_REFRESH_MS)
+        };
+        let may_lack_a_route = changed && consumer.filters.keys().any(is_young);
+
+        self.schedule.set_alarm_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
+        self.members.by_connection.entry(connection).or_default().insert(group.clone());
+        self.members
+            .by_group
+            .entry(group.clone())
+            .or_default()
+            .insert(connection, Member { consumer, seen_at: now });
+        if may_lack_a_route {
+            self.lead_to_new_topic(&group, now);
+        } else if changed {
+            self.ask_to_rebalance(&group);
+        }
+        Ok(())
+    }
+
+    /// The client ids of the group's members, sorted. A client that has reconnected before its old
+    /// connection is seen to close is listed once, or some queues would go to nobody.
+    pub fn members(&self, group: &str) -> Vec<String> {
+        let members = self.members.by_group.get(group).into_iter().flat_map(BTreeMap::values);
+        let ids: BTreeSet<_> = members.map(|member| &*member.consumer.client_id).collect();
+        ids.into_iter().map(String::from).collect()
+    }
+
+    /// The client is leaving the group, on whichever connection it joined.
+    pub fn unregister(&mut self, group: &str, client_id: &str) {
+        self.dismiss(&group.into(), |_, member| &*member.consumer.client_id == client_id);
+    }
+
+    pub fn disconnect(&mut self, connection: ConnectionId) {
+        for group in self.members.by_connection.remove(&connection).unwrap_or_default() {
+            self.dismiss(&group, |its_connection, _| its_connection == connection);
+        }
+    }
+
+    pub(crate) fn expire_members(&mut self, now: Millis) {
+        for group in self.members.by_group.keys().cloned().collect::<Vec<_>>() {
+            self.dismiss(&group, |_, member| now - member.seen_at > EXPIRY_MS);
+        }
+        if !self.members.by_group.is_empty() {
+            self.schedule.set_alarm_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
+        }
+    }
+
+    fn dismiss(&mut self, group: &Arc<str>, leaves: impl Fn(ConnectionId, &Member) -> bool) {
+        let Members { by_group, by_connection } = &mut self.members;
+        let Some(members) = by_group.get_mut(group) else { return };
+        let before = members.len();
+        for (connection, _) in members.extract_if(.., |&connection, member| leaves(connection, member)) {
+            by_connection.get_mut(&connection).map(|groups| groups.remove(group));
+        }
+        if members.is_empty() {
+            by_group.remove(group);
+        } else if members.len() < before {
+            self.ask_to_rebalance(group);
+        }
+    }
+
+    pub(crate) fn ask_to_rebalance(&mut self, group: &Arc<str>) {
+        let connections = self.members.by_group.get(group).into_iter().flat_map(BTreeMap::keys);
+        self.events
+            .extend(connections.map(|&connection| Event::Rebalance { connection, group: group.clone() }));
+    }
+
+    /// Gets the group's members to find a new topic now, not at their next route refresh.
+    pub(crate) fn lead_to_new_topic(&mut self, group: &Arc<str>, now: Millis) {
+        if self.members.by_group.contains_key(group) {
+            for delay in NEW_TOPIC_NOTICES_MS {
+                self.schedule.set_alarm(now + delay, Alarm::Rebalance(group.clone()));
+            }
+        }
+    }
+}

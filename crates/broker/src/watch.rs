@@ -1,0 +1,44 @@
+//! Pulls that wait for something to read.
+
+use apogee_store::QueueKey;
+use foldhash::HashMap;
+
+use crate::{Broker, ConnectionId, Event};
+
+/// What a pull waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WatchKey {
+    Queue(QueueKey),
+    /// Its topic does not exist yet.
+    NewTopic,
+}
+
+/// A waiting pull. The token is the connection's own name for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Watch {
+    pub connection: ConnectionId,
+    pub token: u64,
+}
+
+pub(crate) type Watches = HashMap<WatchKey, Vec<Watch>>;
+
+impl Broker {
+    /// Asks for one [`Event::Wake`] when `key` next changes.
+    pub fn watch(&mut self, key: WatchKey, watch: Watch) {
+        self.watches.entry(key).or_default().push(watch);
+    }
+
+    pub fn unwatch(&mut self, key: WatchKey, watch: Watch) {
+        let Some(watches) = self.watches.get_mut(&key) else { return };
+        watches.retain(|&other| other != watch);
+        if watches.is_empty() {
+            self.watches.remove(&key);
+        }
+    }
+
+    pub(crate) fn wake(&mut self, key: WatchKey) {
+        if let Some(watches) = self.watches.remove(&key) {
+            self.events.extend(watches.into_iter().map(Event::Wake));
+        }
+    }
+}
