@@ -124,13 +124,24 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
+    fn find(&self, name: &str) -> Option<&Cow<'a, str>> {
+        self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
+    }
+
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| &**value)
+        self.find(name).map(|value| &**value)
     }
 
     #[inline]
     pub fn text(&self, name: &'static str) -> Result<&str, FieldError> {
         self.get(name).ok_or(FieldError::Missing(name))
+    }
+
+    /// As [`Self::text`], but free to outlive the header.
+    #[inline]
+    pub fn shared(&self, name: &'static str) -> Result<Cow<'a, str>, FieldError> {
+        self.find(name).cloned().ok_or(FieldError::Missing(name))
     }
 
     #[inline]

@@ -174,6 +174,10 @@ impl Syncer {
         Position(self.durable.load(Ordering::Acquire))
     }
 
+    pub fn written(&self) -> Position {
+        self.written.lock().1
+    }
+
     /// Returns once all that was written before `through` is durable.
     pub fn sync(&self, through: Position) -> Result<(), StoreError> {
         let _syncing = self.syncing.lock();

@@ -1,0 +1,46 @@
+//! The command line.
+
+mod bench;
+mod serve;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A message broker for Apache RocketMQ clients, in one binary
+#[derive(Parser)]
+#[command(name = "apogee", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Bench(bench::Bench),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    let colour = std::io::stderr().is_terminal();
+    // A log that cannot be written, such as a closed pipe, must not stop the broker.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let outcome = match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Bench(bench) => bench.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

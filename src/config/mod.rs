@@ -1,0 +1,113 @@
+//! How a server is set up. Defaults come first, then `broker.conf`, then the command line.
+
+mod broker_conf;
+mod unhonoured;
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::ensure;
+use apogee_broker::Settings;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: IpAddr,
+    pub advertise: Option<Advertised>,
+    pub allow_anonymous: bool,
+    pub flush: Flush,
+    pub name_server_port: u16,
+    pub broker_port: u16,
+    pub vip_port: Option<u16>,
+    /// Created at the start, so that clients can write traces while auto-creation is off.
+    pub trace_topic: Option<String>,
+    pub settings: Settings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Flush {
+    /// Acknowledge a message once it is on disk
+    Sync,
+    /// Acknowledge once the kernel has it: safe from a crash of Apogee, not from a power cut
+    Async,
+}
+
+impl Config {
+    /// Clients look for the second port this far below the first.
+    pub const VIP_PORT_GAP: u16 = 2;
+
+    pub fn new(data_dir: PathBuf) -> Self {
+        Self {
+            data_dir,
+            listen: Ipv4Addr::LOCALHOST.into(),
+            advertise: None,
+            allow_anonymous: false,
+            flush: Flush::Sync,
+            name_server_port: 9876,
+            broker_port: 10911,
+            vip_port: None,
+            trace_topic: None,
+            settings: Settings::default(),
+        }
+    }
+
+    /// Refuses a set-up that would be unsafe or misleading.
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.listen.to_canonical().is_loopback() || self.allow_anonymous,
+            "listening on {} would let anyone who can reach it send, consume and change topics; \
+             pass --allow-anonymous to accept that, or listen on 127.0.0.1",
+            self.listen
+        );
+        ensure!(
+            !self.data_dir.join("commitlog").exists(),
+            "{} holds a RocketMQ store, whose messages Apogee cannot read; \
+             give Apogee a directory of its own with --data-dir",
+            self.data_dir.display()
+        );
+        Ok(())
+    }
+
+    pub fn vip_port(&self) -> u16 {
+        self.vip_port.unwrap_or(self.broker_port.saturating_sub(Self::VIP_PORT_GAP))
+    }
+}
+
+/// The broker's address as routes give it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Advertised {
+    /// An IPv6 address has its brackets.
+    pub host: String,
+    /// For when the broker's port is mapped to another.
+    pub port: Option<u16>,
+}
+
+impl FromStr for Advertised {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "a host name or address that clients can dial, with or without `:port`";
+        let (host, port) = match text.rsplit_once(':') {
+            _ if text.parse::<Ipv6Addr>().is_ok() => (text, None),
+            Some((host, port)) if !text.ends_with(']') => (host, Some(port.parse().map_err(|_| EXPECTED)?)),
+            _ => (text, None),
+        };
+        let is_name = !host.is_empty()
+            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+        match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip) if ip.is_unspecified() => Err(EXPECTED),
+            Ok(IpAddr::V6(ip)) => Ok(Self { host: format!("[{ip}]"), port }),
+            _ if is_name => Ok(Self { host: host.into(), port }),
+            _ => Err(EXPECTED),
+        }
+    }
+}
+
+impl fmt::Display for Advertised {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.host)?;
+        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
+    }
+}

@@ -1,0 +1,122 @@
+//! RocketMQ's TCP protocol. These modules translate requests and answers; the rules are the broker's.
+//!
+//! [`connection`] moves bytes, [`session`] routes each request to the module of its subject, and
+//! [`outbox`] keeps each answer back until what it reports is committed.
+
+mod admin;
+mod connection;
+mod consumers;
+mod listener;
+mod lookup;
+mod name_server;
+mod outbox;
+mod pull;
+mod reply;
+mod send;
+mod session;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+
+use apogee_broker::{Asker, ConnectionId};
+use apogee_store::disk::OsDisk;
+use apogee_wire::{Header, Language};
+
+pub use listener::{Port, listen};
+
+use crate::complaints::Complaints;
+use crate::engine::Engine;
+
+/// What all connections share.
+pub struct Front {
+    pub engine: Arc<Engine>,
+    pub disk: Arc<OsDisk>,
+    pub address: BrokerAddress,
+    pub complaints: Complaints,
+}
+
+/// How clients are told to reach the broker.
+pub struct BrokerAddress {
+    /// Without one, each client is given the address that it reached us on.
+    pub host: Option<String>,
+    /// What `host` resolves to. Records have room for nothing else.
+    pub ip: Option<Ipv4Addr>,
+    pub port: u16,
+}
+
+/// The two ends of one connection.
+#[derive(Clone)]
+struct Link {
+    front: Arc<Front>,
+    id: ConnectionId,
+    local: SocketAddr,
+    peer: SocketAddr,
+}
+
+impl Link {
+    fn engine(&self) -> &Engine {
+        &self.front.engine
+    }
+
+    /// The broker's `host:port` for this client's routes.
+    fn broker_address(&self) -> String {
+        let BrokerAddress { host, port, .. } = &self.front.address;
+        match host {
+            Some(host) => format!("{host}:{port}"),
+            None => SocketAddr::new(self.local.ip().to_canonical(), *port).to_string(),
+        }
+    }
+
+    /// Clients dial this when they look a message up by its id.
+    fn store_host(&self) -> SocketAddrV4 {
+        let BrokerAddress { ip, port, .. } = self.front.address;
+        SocketAddrV4::new(ip.unwrap_or_else(|| as_ipv4(self.local.ip())), port)
+    }
+
+    fn born_host(&self) -> SocketAddrV4 {
+        SocketAddrV4::new(as_ipv4(self.peer.ip()), self.peer.port())
+    }
+
+    /// Logs a line about this client, at most once a minute.
+    fn complain(&self, text: impl std::fmt::Display) {
+        self.front.complaints.log(format!("client {}: {text}", self.peer.ip().to_canonical()));
+    }
+}
+
+/// Records stay IPv4, since Java before 4.6.0 misreads any other.
+fn as_ipv4(ip: IpAddr) -> Ipv4Addr {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => ip,
+        IpAddr::V6(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST,
+        IpAddr::V6(_) => Ipv4Addr::UNSPECIFIED,
+    }
+}
+
+struct Request<'a> {
+    header: Header<'a>,
+    body: &'a [u8],
+}
+
+impl Request<'_> {
+    /// Go's consumer refuses to start unless all its topics have routes.
+    fn asker(&self) -> Asker {
+        if self.header.language == Language::Go { Asker::Impatient } else { Asker::Patient }
+    }
+
+    /// The client's retry limit. Before 3.4.9 the field, if sent, means nothing.
+    fn max_retries(&self, field: &'static str) -> Result<Option<u32>, reply::Failure> {
+        const FIRST_VERSION: i32 = 121;
+        let limit =
+            self.header.fields.optional::<i32>(field)?.filter(|_| self.header.version >= FIRST_VERSION);
+        Ok(limit.and_then(|limit| limit.try_into().ok()))
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, reply::Failure> {
+        serde_json::from_slice(self.body).map_err(|error| {
+            reply::Failure::bad_request(format!(
+                "the body of request {} is malformed: {error}",
+                self.header.code
+            ))
+        })
+    }
+}
