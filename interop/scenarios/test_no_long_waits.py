@@ -26,13 +26,13 @@ def test_consumer_started_before_its_topic(driver, new_topic, group):
     consumer.expect(first, within=PROMISED_SECONDS)
 
 
-@pytest.mark.beyond_rocketmq("some clients wait out their dead pulls")
+@pytest.mark.beyond_rocketmq("RocketMQ's own slow restart hides the wait", run=False)
 def test_consumer_resumes_after_the_broker_is_killed(broker, driver, topic, group):
     producer = driver.producer()
-    consumer = driver.consumer(topic, group)
     # Spring cannot choose a queue, but every client takes them in turn.
     before, after = numbered(topic, "before", 4), numbered(topic, "after", 4)
     producer.send(before)
+    consumer = driver.consumer(topic, group)
     consumer.expect(before)
     consumer.expect_silence(1)
 

@@ -31,10 +31,10 @@ def test_queues_move_when_a_member_joins_and_departs(
         assert eventually(lambda: set().union(*received()) == bodies, within), received()
         return [len(share) for share in received()]
 
-    first = home.consumer(topic, group)
+    first = home.consumer(topic, group, position="FIRST_OFFSET")
     assert shares(first) == [4]
 
-    second = visitor.consumer(topic, group)
+    second = visitor.consumer(topic, group, position="FIRST_OFFSET")
     assert eventually(lambda: shares(first, second) == [2, 2], broker.patience)
 
     if departure == "leave":

@@ -1,7 +1,6 @@
 """What survives a restart or a crash."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import count
 from signal import SIGKILL, SIGTERM
 
@@ -40,22 +39,24 @@ def test_acknowledged_messages_survive_kills_under_load(broker, launch, client, 
     numbers = count()
 
     def send_until_refused(producer):
-        with suppress(ClientError):
-            for number in numbers:
-                message = Message(topic, f"{number}-" + "x" * (number % 2000))
-                [receipt] = producer.send([message])
-                acknowledged.append((receipt.queue, receipt.offset, message.body))
+        for number in numbers:
+            message = Message(topic, f"{number}-" + "x" * (number % 2000))
+            [receipt] = producer.send([message])
+            acknowledged.append((receipt.queue, receipt.offset, message.body))
 
     for target in (1000, 2000, 3000):
         driver = launch(client)
         producer = driver.producer()
+        # Concurrent first sends race for the route in the Go client, and the losers fail.
+        producer.send([Message(topic, "route")])
         with ThreadPoolExecutor(SENDERS) as pool:
             senders = [pool.submit(send_until_refused, producer) for _ in range(SENDERS)]
             loaded = eventually(lambda target=target: len(acknowledged) >= target, 60)
-            busy = not any(sender.done() for sender in senders)
+            early_failures = [sender.exception() for sender in senders if sender.done()]
             broker.stop(SIGKILL)
+        assert early_failures == []
         assert loaded
-        assert busy, "a send failed before the kill"
+        assert all(isinstance(sender.exception(), ClientError) for sender in senders)
         driver.kill()
         broker.start()
 
