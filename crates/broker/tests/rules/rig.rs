@@ -1,0 +1,231 @@
+//! A broker with its store, driven by hand as the server's threads would drive it.
+
+use std::sync::Arc;
+
+use apogee_broker::{
+    Asker, Broker, ConnectionId, Consumer, Destination, Draft, Event, Filter, Found, Pull, Pulled, Refusal,
+    Role, SendBack, Sent, Settings, Stop, Submission,
+};
+use apogee_store::disk::MemoryDisk;
+use apogee_store::message::{Message, properties};
+use apogee_store::{
+    Batch, Checkpoints, Disk, Entry, EntryKind, Log, LogOptions, Millis, Origin, Position, QueueOffset,
+    StoreId, Wait,
+};
+
+pub const CLIENT: ConnectionId = ConnectionId(1);
+
+pub struct Rig {
+    pub broker: Broker,
+    pub now: Millis,
+    pub settings: Arc<Settings>,
+    pub log: Log,
+    disk: Arc<MemoryDisk>,
+    checkpoints: Checkpoints,
+}
+
+/// A message as a consumer got it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Received {
+    pub body: String,
+    pub position: Position,
+    pub reconsume_times: u32,
+    pub properties: String,
+}
+
+impl Received {
+    pub fn property(&self, name: &str) -> Option<&str> {
+        properties::get(&self.properties, name)
+    }
+}
+
+pub fn to(topic: &str, queue: u32) -> Destination<'_> {
+    Destination { topic, queue: Some(queue), queues_if_new: None, asker: Asker::Patient, max_retries: None }
+}
+
+pub fn pull(topic: &str, queue: u32, offset: u64) -> Pull {
+    Pull {
+        connection: CLIENT,
+        asker: Asker::Patient,
+        group: "g".into(),
+        topic: topic.into(),
+        queue,
+        offset: Some(QueueOffset(offset)),
+        max_messages: 1000,
+        max_bytes: usize::MAX,
+        filter: Some(Filter::All),
+        commit: None,
+    }
+}
+
+pub fn consumer(client_id: &str, role: Role, topic: &str, tags: &str) -> Consumer {
+    Consumer {
+        client_id: client_id.into(),
+        role,
+        filters: [(topic.into(), Filter::parse("TAG", tags).unwrap())].into(),
+    }
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with(Settings::default())
+    }
+
+    pub fn with(settings: Settings) -> Self {
+        Self::open(MemoryDisk::default(), Arc::new(settings), Millis(1_700_000_000_000))
+    }
+
+    fn open(disk: MemoryDisk, settings: Arc<Settings>, now: Millis) -> Self {
+        let disk = Arc::new(disk);
+        let store = StoreId::establish(&*disk).unwrap();
+        let (checkpoints, latest) = Checkpoints::open(disk.clone(), store).unwrap();
+        let mut broker = Broker::restore(settings.clone(), latest.state.as_deref(), latest.index).unwrap();
+        let options = LogOptions { tail_bytes: 4096, ..LogOptions::default() };
+        let replay = |entry: &Entry| Ok::<_, Box<dyn std::error::Error>>(broker.replay(entry)?);
+        let log = Log::open(disk.clone(), store, options, latest.point, replay).unwrap();
+        disk.sync_directory().unwrap();
+        Self { broker, now, settings, log, disk, checkpoints }
+    }
+
+    /// Whatever is not committed is lost.
+    pub fn cut_power(&mut self) {
+        *self = Self::open(self.disk.after_power_cut(0), self.settings.clone(), self.now);
+    }
+
+    pub fn commit(&mut self) {
+        let mut batch = Batch::default();
+        self.broker.close_batch(&mut batch);
+        self.write(batch);
+    }
+
+    pub fn checkpoint(&mut self) {
+        let mut batch = Batch::default();
+        self.broker.close_batch(&mut batch);
+        let catalog = self.broker.snapshot_catalog();
+        self.write(batch);
+        let snapshot = self.broker.snapshot(catalog);
+        self.checkpoints.save(self.log.end(), &snapshot.state, &snapshot.index).unwrap();
+        self.broker.snapshot_saved(&snapshot);
+    }
+
+    fn write(&mut self, mut batch: Batch) {
+        let entry = self.log.append(EntryKind::Batch, Origin::default(), &mut batch).unwrap().entry;
+        self.log.syncer().sync(entry.end().position).unwrap();
+        self.broker.apply(&entry);
+    }
+
+    /// Moves the clock, and commits what that brings about.
+    pub fn pass(&mut self, ms: u64) {
+        self.now = self.now + ms;
+        self.tick();
+        if self.broker.has_staged() {
+            self.commit();
+        }
+    }
+
+    pub fn tick(&mut self) {
+        while self.broker.next_deadline().is_some_and(|deadline| deadline <= self.now) {
+            for hold in self.broker.tick(self.now) {
+                let mut buffer = Vec::new();
+                let record = self.log.reader().known_record(hold.position, &mut buffer).unwrap();
+                self.broker.release(hold, record, self.now);
+            }
+        }
+    }
+
+    pub fn events(&mut self) -> Vec<Event> {
+        self.broker.take_events().collect()
+    }
+
+    pub fn draft<'a>(
+        &self,
+        body: &'a [u8],
+        pairs: &[(&str, &str)],
+        reconsume_times: u32,
+    ) -> Result<Draft<'a>, Refusal> {
+        let mut text = String::new();
+        pairs.iter().for_each(|(name, value)| properties::push(&mut text, name, value));
+        let host = "127.0.0.1:10911".parse().unwrap();
+        let submission = Submission {
+            body,
+            properties: &text,
+            flag: 0,
+            sys_flag: 0,
+            born_at: self.now,
+            born_host: host,
+            store_host: host,
+            reconsume_times,
+        };
+        Draft::new(submission, &self.settings, self.now)
+    }
+
+    pub fn stage(&mut self, to: Destination, body: &str, pairs: &[(&str, &str)]) -> Result<Sent, Refusal> {
+        let draft = self.draft(body.as_bytes(), pairs, 0)?;
+        self.broker.send(to, &mut [draft], self.now)
+    }
+
+    /// Commits a message to queue 0.
+    pub fn send(&mut self, topic: &str, body: &str, pairs: &[(&str, &str)]) -> Sent {
+        let sent = self.stage(to(topic, 0), body, pairs).unwrap();
+        self.commit();
+        sent
+    }
+
+    pub fn join(&mut self, group: &str, role: Role, topic: &str) {
+        self.broker.heartbeat(CLIENT, group, consumer("client", role, topic, "*"), self.now).unwrap();
+    }
+
+    pub fn ask<T>(
+        &mut self,
+        mut request: impl FnMut(&mut Broker, Millis) -> Result<T, Stop>,
+    ) -> Result<T, Refusal> {
+        loop {
+            match request(&mut self.broker, self.now) {
+                Ok(answer) => return Ok(answer),
+                Err(Stop::Refused(refusal)) => return Err(refusal),
+                Err(Stop::Cold(miss)) => self.checkpoints.load_page(miss).unwrap(),
+            }
+        }
+    }
+
+    pub fn pull(&mut self, mut pull: Pull) -> Result<Pulled, Refusal> {
+        self.ask(|broker, now| broker.pull(&mut pull, now))
+    }
+
+    pub fn receive(&mut self, pull: Pull) -> Vec<Received> {
+        let Ok(Pulled { found: Found::Messages(spans), .. }) = self.pull(pull) else { return Vec::new() };
+        let mut bytes = Vec::new();
+        self.log.reader().gather(&spans, Wait::Allowed, &mut bytes).unwrap();
+        let mut rest = &bytes[..];
+        let received = |message: Message| Received {
+            body: String::from_utf8_lossy(message.body.bytes()).into(),
+            position: Position(message.position),
+            reconsume_times: message.reconsume_times,
+            properties: message.properties.into(),
+        };
+        spans.iter().map(|_| received(Message::split(&mut rest).unwrap())).collect()
+    }
+
+    /// All of queue 0.
+    pub fn read(&mut self, topic: &str) -> Vec<Received> {
+        self.receive(pull(topic, 0, 0))
+    }
+
+    pub fn bodies(&mut self, pull: Pull) -> Vec<String> {
+        self.receive(pull).into_iter().map(|message| message.body).collect()
+    }
+
+    pub fn send_back(
+        &mut self,
+        position: Position,
+        delay_level: i32,
+        max_retries: Option<u32>,
+    ) -> Result<(), Refusal> {
+        let mut buffer = Vec::new();
+        let found = self.log.reader().record(position, &mut buffer).unwrap();
+        let request = SendBack { group: "g", position, delay_level, max_retries };
+        self.ask(|broker, now| broker.send_back(request, found, now))?;
+        self.commit();
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! The real binary over real sockets. What official clients do with it is in `interop/`.
+
+mod bad_input;
+mod broker_conf;
+mod durability;
+mod harness;
+mod serving;
