@@ -14,6 +14,8 @@ JVM_OPTIONS = (
     "-XX:-UsePerfData",
     "-Xshare:auto",
     "-Xmx256m",
+    # Standard output belongs to the harness.
+    "-XX:+DisplayVMOutputToStderr",
     # Old Netty and old Spring reach into these.
     *(f"--add-opens=java.base/{p}=ALL-UNNAMED" for p in ("java.lang", "java.nio", "sun.nio.ch")),
 )
