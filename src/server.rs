@@ -89,6 +89,7 @@ impl Server {
         }
         let failed = &self.front.engine.failed;
         failed.run_until_cancelled(shutdown).await;
+        self.front.engine.lock().begin_stopping();
         stop.cancel();
         tasks.close();
         if tokio::time::timeout(DRAIN, failed.run_until_cancelled(tasks.wait())).await.is_err() {

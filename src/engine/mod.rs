@@ -90,6 +90,8 @@ impl Engine {
         let options = LogOptions { direct_io: flush == Flush::Sync, ..LogOptions::default() };
         let log = Log::open(disk, store, options, latest.point, |entry| anyhow::Ok(broker.replay(entry)?))?;
 
+        broker.start(now());
+
         let engine = Arc::new(Self {
             core: Mutex::new(Core {
                 broker,

@@ -58,7 +58,8 @@ pub fn unregister(link: &Link, request: &Request) -> Answer {
 }
 
 pub fn members(link: &Link, request: &Request) -> Answer {
-    let consumer_id_list = link.engine().lock().members(request.header.fields.text("consumerGroup")?);
+    let consumer_id_list =
+        link.engine().lock().members_for(link.id, request.header.fields.text("consumerGroup")?);
     if consumer_id_list.is_empty() {
         // Given an empty list, a client drops its queues; given an error, it keeps them.
         return Err(Failure::Negative(
@@ -88,6 +89,9 @@ pub fn commit_offset(link: &Link, request: &Request) -> Answer {
     let offset = QueueOffset(fields.required("commitOffset")?);
     let mut broker = link.engine().lock();
     broker.commit_offset(group, topic, queue, offset, now())?;
+    if request.overlooks_dead_connections() {
+        broker.note_commit(link.id, group, topic, queue);
+    }
     if !request.header.is_one_way() {
         broker.stage_offsets();
     }

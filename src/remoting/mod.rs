@@ -103,6 +103,12 @@ impl Request<'_> {
         if self.header.language == Language::Go { Asker::Impatient } else { Asker::Patient }
     }
 
+    /// Go, and Java before 4.3.0, go on waiting for answers after their connection is reset.
+    fn overlooks_dead_connections(&self) -> bool {
+        const FIRST_WATCHFUL_VERSION: i32 = 273;
+        self.header.language == Language::Go || self.header.version < FIRST_WATCHFUL_VERSION
+    }
+
     /// The client's retry limit. Before 3.4.9 the field, if sent, means nothing.
     fn max_retries(&self, field: &'static str) -> Result<Option<u32>, reply::Failure> {
         const FIRST_VERSION: i32 = 121;

@@ -3,6 +3,7 @@
 //! These types are written to the log and to checkpoints by position, not by name. Changing a field,
 //! or adding a variant anywhere but last, changes the format.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apogee_store::{Millis, QueueKey, QueueOffset, TopicId};
@@ -82,6 +83,8 @@ pub(crate) struct Group {
     /// By topic name, since a group can subscribe before its topic exists.
     pub subscriptions: HashMap<Arc<str>, Subscription>,
     pub offsets: HashMap<QueueKey, QueueOffset>,
+    /// The client ids that share its queues, for the time just after a restart.
+    pub members: BTreeSet<Arc<str>>,
 }
 
 /// How a group's members share its messages.
@@ -119,6 +122,7 @@ pub(crate) enum Fact {
     Group { name: Arc<str>, config: GroupConfig },
     Subscription { group: Arc<str>, topic: Arc<str>, subscription: Subscription },
     Offsets { group: Arc<str>, offsets: Vec<(QueueKey, QueueOffset)> },
+    Member { group: Arc<str>, client_id: Arc<str>, present: bool },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -139,6 +143,14 @@ impl Catalog {
             Fact::Group { name, config } => self.groups.entry(name).or_default().config = config,
             Fact::Subscription { group, topic, subscription } => {
                 self.groups.entry(group).or_default().subscriptions.insert(topic, subscription);
+            }
+            Fact::Member { group, client_id, present } => {
+                let members = &mut self.groups.entry(group).or_default().members;
+                if present {
+                    members.insert(client_id)
+                } else {
+                    members.remove(&client_id)
+                };
             }
             Fact::Offsets { group, offsets } => self.groups.entry(group).or_default().offsets.extend(offsets),
         }

@@ -64,7 +64,9 @@ impl Broker {
             members: Default::default(),
             watches: Default::default(),
             meters: crate::meter::Meters::since(first_stored_at),
+            reunions: Default::default(),
             events: Vec::new(),
+            stopping: false,
         })
     }
 

@@ -16,6 +16,7 @@ mod names;
 mod offsets;
 mod pull;
 mod retry;
+mod reunion;
 mod schedule;
 mod send;
 mod settings;
@@ -53,7 +54,9 @@ pub struct Broker {
     members: members::Members,
     watches: watch::Watches,
     meters: meter::Meters,
+    reunions: reunion::Reunions,
     events: Vec<Event>,
+    stopping: bool,
 }
 
 /// Something that a connected client must be told.

@@ -79,6 +79,7 @@ impl Broker {
             for (topic, filter) in &consumer.filters {
                 self.subscribe(&group, topic, filter, consumer.role, now)?;
             }
+            self.remember_member(&group, &consumer.client_id, consumer.role != Role::Broadcast);
         }
         // The client may have asked for a young topic's route just before it was created.
         let is_young = |name: &Arc<str>| {
@@ -112,10 +113,15 @@ impl Broker {
 
     /// The client is leaving the group, on whichever connection it joined.
     pub fn unregister(&mut self, group: &str, client_id: &str) {
-        self.dismiss(&group.into(), |_, member| &*member.consumer.client_id == client_id);
+        let Some(group) = self.catalog.groups.get_key_value(group).map(|(name, _)| name.clone()) else {
+            return;
+        };
+        self.dismiss(&group, |_, member| &*member.consumer.client_id == client_id);
+        self.remember_member(&group, &client_id.into(), false);
     }
 
     pub fn disconnect(&mut self, connection: ConnectionId) {
+        self.note_disconnect(connection);
         for group in self.members.by_connection.remove(&connection).unwrap_or_default() {
             self.dismiss(&group, |its_connection, _| its_connection == connection);
         }
@@ -133,19 +139,29 @@ impl Broker {
     fn dismiss(&mut self, group: &Arc<str>, leaves: impl Fn(ConnectionId, &Member) -> bool) {
         let Members { by_group, by_connection } = &mut self.members;
         let Some(members) = by_group.get_mut(group) else { return };
-        let before = members.len();
-        for (connection, _) in members.extract_if(.., |&connection, member| leaves(connection, member)) {
-            by_connection.get_mut(&connection).map(|groups| groups.remove(group));
+        let mut left: Vec<_> =
+            members.extract_if(.., |&connection, member| leaves(connection, member)).collect();
+        if left.is_empty() {
+            return;
         }
+        for (connection, _) in &left {
+            by_connection.get_mut(connection).map(|groups| groups.remove(group));
+        }
+        // A client may still be here on a newer connection.
+        left.retain(|(_, gone)| {
+            members.values().all(|member| member.consumer.client_id != gone.consumer.client_id)
+        });
         if members.is_empty() {
             by_group.remove(group);
-        } else if members.len() < before {
-            self.ask_to_rebalance(group);
         }
+        left.iter().for_each(|(_, gone)| self.remember_member(group, &gone.consumer.client_id, false));
+        self.ask_to_rebalance(group);
     }
 
     pub(crate) fn ask_to_rebalance(&mut self, group: &Arc<str>) {
-        let connections = self.members.by_group.get(group).into_iter().flat_map(BTreeMap::keys);
+        // While we stop, members vanish that have not left, and the rest must not take their queues.
+        let connections =
+            self.members.by_group.get(group).filter(|_| !self.stopping).into_iter().flat_map(BTreeMap::keys);
         self.events
             .extend(connections.map(|&connection| Event::Rebalance { connection, group: group.clone() }));
     }

@@ -84,6 +84,7 @@ impl Broker {
         }
 
         let queue = topic.queue(pull.queue);
+        self.note_pull(pull.connection, &pull.group, queue);
         if let Some(offset) = pull.commit.take() {
             self.move_offset(&pull.group, queue, offset, now);
         }

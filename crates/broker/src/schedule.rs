@@ -20,6 +20,8 @@ const RELEASES_PER_TICK: usize = 512;
 pub(crate) enum Alarm {
     StageOffsets,
     ExpireMembers,
+    EndReunions,
+
     Rebalance(Arc<str>),
 }
 
@@ -85,6 +87,7 @@ impl Broker {
             match self.schedule.alarms.pop_first().expect("just seen").1 {
                 Alarm::StageOffsets => self.stage_offsets(),
                 Alarm::ExpireMembers => self.expire_members(now),
+                Alarm::EndReunions => self.end_reunions(),
                 Alarm::Rebalance(group) => self.ask_to_rebalance(&group),
             }
         }

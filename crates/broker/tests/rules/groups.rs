@@ -1,6 +1,6 @@
 use apogee_broker::{ConnectionId, Event, GroupConfig, Reason, Role, Settings};
 
-use crate::rig::{Rig, consumer, pull};
+use crate::rig::{CLIENT, Rig, consumer, pull};
 
 fn beat(rig: &mut Rig, connection: u64, client_id: &str) {
     rig.broker
@@ -79,4 +79,51 @@ fn with_auto_creation_off_a_group_must_be_created() {
     assert_eq!(rig.read("t").len(), 1);
     rig.broker.put_group("g", GroupConfig { may_consume: false, ..GroupConfig::default() }).unwrap();
     assert_eq!(rig.pull(pull("t", 0, 0)).unwrap_err().reason, Reason::Forbidden);
+}
+
+/// Two members, and a restart that neither has noticed.
+fn restarted() -> Rig {
+    let mut rig = Rig::new();
+    rig.send("t", "m", &[]);
+    beat(&mut rig, 7, "a");
+    beat(&mut rig, 8, "b");
+    beat(&mut rig, 9, "left");
+    rig.broker.disconnect(ConnectionId(9));
+    rig.broker.begin_stopping();
+    rig.broker.disconnect(ConnectionId(8));
+    rig.commit();
+    rig.cut_power();
+    rig
+}
+
+#[test]
+fn after_a_restart_old_members_count_only_while_one_shows_signs_of_life() {
+    let mut rig = restarted();
+    let asker = ConnectionId(2);
+    beat(&mut rig, 2, "new");
+    assert_eq!(rig.broker.members_for(asker, "g"), ["new"]);
+    rig.read("t");
+    assert_eq!(rig.broker.members_for(asker, "g"), ["a", "b", "new"]);
+    told(&mut rig);
+    rig.pass(35_000);
+    assert_eq!((told(&mut rig).contains(&2), rig.broker.members_for(asker, "g")), (true, vec!["new".into()]));
+
+    let mut rig = restarted();
+    rig.read("t");
+    beat(&mut rig, CLIENT.0, "a");
+    assert_eq!(rig.broker.members_for(asker, "g"), ["a"]);
+}
+
+#[test]
+fn a_client_stranded_by_a_restart_is_made_to_drop_and_retake_its_queues() {
+    let mut rig = restarted();
+    rig.broker.note_commit(CLIENT, "g", "t", 0);
+    assert_eq!(told(&mut rig), [CLIENT.0]);
+    assert_eq!(rig.broker.members_for(CLIENT, "g"), ["apogee-restarting"]);
+    assert_eq!(told(&mut rig), [CLIENT.0]);
+    assert_eq!(rig.broker.members_for(CLIENT, "g"), ["a", "b"]);
+
+    rig.pull(pull("t", 1, 0)).unwrap();
+    (0..2).for_each(|queue| rig.broker.note_commit(CLIENT, "g", "t", queue));
+    assert_eq!(told(&mut rig), [0; 0]);
 }

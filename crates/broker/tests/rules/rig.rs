@@ -84,6 +84,7 @@ impl Rig {
         let replay = |entry: &Entry| Ok::<_, Box<dyn std::error::Error>>(broker.replay(entry)?);
         let log = Log::open(disk.clone(), store, options, latest.point, replay).unwrap();
         disk.sync_directory().unwrap();
+        broker.start(now);
         Self { broker, now, settings, log, disk, checkpoints }
     }
 

@@ -130,7 +130,7 @@ fn a_clients_own_retry_is_buried_only_past_the_limit() {
 fn a_record_forged_inside_a_body_cannot_be_retried() {
     let mut rig = Rig::new();
     rig.join("g", Role::Pull, "t");
-rig.send("t", "real", &[]);
+    rig.send("t", "real", &[]);
     // The next entry has a 72-byte header; its record has an 18-byte envelope and 88 bytes before the body.
     let inside = rig.log.end().position + (72 + 18 + 88);
     let forged = record_as_if_at(inside, &mut rig);

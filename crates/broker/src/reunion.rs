@@ -1,0 +1,116 @@
+//! The first half-minute after a restart, when consumers are alive but have not said so yet.
+//!
+//! Heartbeats are 30 s apart, so the broker remembers who was in each group. It goes on listing them
+//! while some connection acts for the group without having introduced itself.
+//!
+//! Some clients do not notice that their pulls died with the old connection, and wait 30 s for them.
+//! Such a client shows itself by committing an offset in a queue that nobody has pulled. It is then
+//! told that it is no member, so that it drops its queues, and straight afterwards that it is one.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use apogee_store::{Millis, QueueKey};
+use foldhash::{HashMap, HashSet};
+
+use crate::catalog::Fact;
+use crate::schedule::Alarm;
+use crate::{Broker, ConnectionId, Event};
+
+/// One heartbeat interval, and a little more.
+const REUNION_MS: u64 = 35_000;
+
+/// Clients keep their queues when given an empty list, so a list without them needs somebody else.
+const STAND_IN: &str = "apogee-restarting";
+
+/// By group. Empty once the time is up.
+pub(crate) type Reunions = HashMap<Arc<str>, Reunion>;
+
+#[derive(Default)]
+pub(crate) struct Reunion {
+    /// Members from before the restart that have sent no heartbeat since.
+    unheard: BTreeSet<Arc<str>>,
+    /// Connections that act for the group with no heartbeat, and so belong to some of them.
+    strangers: HashSet<ConnectionId>,
+    /// How many more member lists each stranded client is to be missing from.
+    stranded: HashMap<ConnectionId, usize>,
+    attended: HashSet<QueueKey>,
+}
+
+impl Broker {
+    /// Call this once the log is replayed, before any request.
+    pub fn start(&mut self, now: Millis) {
+        let remembered = self.catalog.groups.iter().filter(|(_, group)| !group.members.is_empty());
+        let reunion = |unheard| Reunion { unheard, ..Reunion::default() };
+        self.reunions =
+            remembered.map(|(name, group)| (name.clone(), reunion(group.members.clone()))).collect();
+        self.schedule.set_alarm(now + REUNION_MS, Alarm::EndReunions);
+    }
+
+    /// From now on a closed connection is our doing, and its client is still remembered as a member.
+    pub fn begin_stopping(&mut self) {
+        self.stopping = true;
+    }
+
+    pub(crate) fn remember_member(&mut self, group: &Arc<str>, client_id: &Arc<str>, present: bool) {
+        if let Some(reunion) = self.reunions.get_mut(group) {
+            reunion.unheard.remove(client_id);
+        }
+        if !self.stopping && self.catalog.groups[group].members.contains(client_id) != present {
+            self.decide(Fact::Member { group: group.clone(), client_id: client_id.clone(), present });
+        }
+    }
+
+    pub(crate) fn note_pull(&mut self, connection: ConnectionId, group: &str, queue: QueueKey) {
+        if let Some(reunion) = self.reunions.get_mut(group) {
+            reunion.attended.insert(queue);
+            reunion.strangers.insert(connection);
+        }
+    }
+
+    /// A client of the kind that overlooks a dead connection has committed an offset.
+    pub fn note_commit(&mut self, connection: ConnectionId, group: &str, topic: &str, queue: u32) {
+        let (Ok(queue), Some(reunion)) = (self.queue(topic, queue), self.reunions.get_mut(group)) else {
+            return;
+        };
+        if reunion.attended.insert(queue) {
+            reunion.strangers.insert(connection);
+            // A rebalance asks for the list once for each topic.
+            reunion.stranded.insert(connection, self.catalog.groups[group].subscriptions.len());
+            self.events.push(Event::Rebalance { connection, group: group.into() });
+        }
+    }
+
+    /// The members that the client on `connection` should divide the group's queues among.
+    pub fn members_for(&mut self, connection: ConnectionId, group: &str) -> Vec<String> {
+        let mut members = self.members(group);
+        let Some(reunion) = self.reunions.get_mut(group) else { return members };
+        if let Some(lists @ 1..) = reunion.stranded.get_mut(&connection) {
+            *lists -= 1;
+            self.events.push(Event::Rebalance { connection, group: group.into() });
+            return vec![STAND_IN.into()];
+        }
+        if reunion.strangers.iter().any(|&stranger| self.members.consumer(group, stranger).is_none()) {
+            members.extend(reunion.unheard.iter().map(|id| id.to_string()));
+            members.sort_unstable();
+        }
+        members
+    }
+
+    pub(crate) fn note_disconnect(&mut self, connection: ConnectionId) {
+        let left = self
+            .reunions
+            .iter_mut()
+            .filter_map(|(group, it)| it.strangers.remove(&connection).then(|| group.clone()));
+        left.collect::<Vec<_>>().iter().for_each(|group| self.ask_to_rebalance(group));
+    }
+
+    pub(crate) fn end_reunions(&mut self) {
+        for (group, Reunion { unheard, .. }) in std::mem::take(&mut self.reunions) {
+            unheard.iter().for_each(|client_id| self.remember_member(&group, client_id, false));
+            if !unheard.is_empty() {
+                self.ask_to_rebalance(&group);
+            }
+        }
+    }
+}
