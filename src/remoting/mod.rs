@@ -103,6 +103,12 @@ impl Request<'_> {
         if self.header.language == Language::Go { Asker::Impatient } else { Asker::Patient }
     }
 
+    /// Java after 5.3.3 looks for a missing route only every 30 s, however often it is told to rebalance.
+    fn rebalances_without_lookup(&self) -> bool {
+        const LAST_VERSION_WITH_LOOKUP: i32 = 479;
+        self.header.version > LAST_VERSION_WITH_LOOKUP
+    }
+
     /// Go, and Java before 4.3.0, go on waiting for answers after their connection is reset.
     fn overlooks_dead_connections(&self) -> bool {
         const FIRST_WATCHFUL_VERSION: i32 = 273;

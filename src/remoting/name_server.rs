@@ -1,7 +1,10 @@
 //! The name server: where topics and brokers are. It reads the broker's own catalog, so a route
 //! exists from the moment that its topic does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use apogee_broker::{Asker, limits, names};
 
 use apogee_wire::body::{BrokerData, Cluster, IntegerKeys, QueueData, Route, TopicList};
 use apogee_wire::code::response;
@@ -12,10 +15,38 @@ use super::{Link, Request};
 /// Release 4.9.4.
 const FIRST_VERSION_WITH_STANDARD_JSON: i32 = 401;
 
-pub fn route(link: &Link, request: &Request) -> Answer {
+/// The two lookups that a consumer makes as it starts come within this time.
+const REPEAT: Duration = Duration::from_secs(3);
+const REMEMBERED_LOOKUPS: usize = 1024;
+
+/// One connection's lookups. A lookup does not say who makes it, but their pattern does: a consumer
+/// asks for its retry topic, and for each topic twice as it starts. A tool asks once, and a producer
+/// that finds nothing turns to a template topic.
+#[derive(Default)]
+pub struct Lookups {
+    recent: VecDeque<(String, Instant)>,
+    asked_for_retries: bool,
+}
+
+impl Lookups {
+    /// Notes the lookup, and says whether it is a consumer's.
+    fn is_a_consumers(&mut self, topic: &str) -> bool {
+        self.asked_for_retries |= names::retrying_group(topic).is_some();
+        self.recent.retain(|(_, at)| at.elapsed() < REPEAT && !names::TEMPLATE_TOPICS.contains(&topic));
+        let repeated = self.recent.iter().any(|(earlier, _)| earlier == topic);
+        if !repeated && self.recent.len() < REMEMBERED_LOOKUPS && topic.len() <= limits::TOPIC_NAME_BYTES {
+            self.recent.push_back((topic.into(), Instant::now()));
+        }
+        repeated || self.asked_for_retries
+    }
+}
+
+pub fn route(link: &Link, request: &Request, lookups: &mut Lookups) -> Answer {
     let topic = request.header.fields.text("topic")?;
+    let may_consume = request.rebalances_without_lookup() && lookups.is_a_consumers(topic);
+    let asker = if may_consume { Asker::Impatient } else { request.asker() };
     let broker = link.engine().lock();
-    let (route, obstacle) = (broker.route(topic, request.asker()), broker.obstacle_to_sending(topic));
+    let (route, obstacle) = (broker.route(topic, asker), broker.obstacle_to_sending(topic));
     drop(broker);
     // The client's own error gives no cause, and a lookup does not say whether a producer made it.
     if let Some(obstacle) = obstacle {

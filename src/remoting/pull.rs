@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use apogee_broker::{Filter, Found, Pull, Pulled, Reason, Stop, Watch, WatchKey};
+use apogee_broker::{Asker, Filter, Found, Pull, Pulled, Reason, Stop, Watch, WatchKey};
 use apogee_store::{QueueOffset, StoreError, Wait};
 use apogee_wire::FrameWriter;
 use apogee_wire::code::{pull_flag, response};
@@ -41,7 +41,7 @@ impl OpenPull {
         let max_bytes = fields.optional::<i64>("maxMsgBytes")?.filter(|&bytes| bytes > 0);
         let pull = Pull {
             connection: link.id,
-            asker: request.asker(),
+            asker: if request.rebalances_without_lookup() { Asker::Impatient } else { request.asker() },
             group: fields.text("consumerGroup")?.into(),
             topic: fields.text("topic")?.into(),
             queue: fields.required("queueId")?,

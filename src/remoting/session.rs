@@ -45,6 +45,7 @@ pub struct Session {
     mailbox: Arc<Mailbox>,
     outbox: Outbox,
     pulls: Pulls,
+    lookups: name_server::Lookups,
     cold: JoinSet<Warmed>,
     /// The open batch was full; nothing more is taken in until it is committed.
     backlog: Option<Ticket>,
@@ -55,7 +56,17 @@ impl Session {
     pub fn new(link: Link, port: Port, mailbox: Arc<Mailbox>) -> Self {
         let outbox = Outbox::new(link.store_host(), link.engine().settings.clone());
         let (pulls, cold) = (Pulls::default(), JoinSet::new());
-        Self { link, port, mailbox, outbox, pulls, cold, backlog: None, broken: false }
+        Self {
+            link,
+            port,
+            mailbox,
+            outbox,
+            pulls,
+            lookups: Default::default(),
+            cold,
+            backlog: None,
+            broken: false,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -172,7 +183,7 @@ impl Session {
         }
         let (link, to) = (&self.link, ReplyTo::of(request));
         let answer = match request.header.code {
-            request::ROUTE => name_server::route(link, request),
+            request::ROUTE => name_server::route(link, request, &mut self.lookups),
             request::CLUSTER => name_server::cluster(link),
             request::LIST_TOPICS => name_server::topics(link),
             request::GET_KV => name_server::key_value(),

@@ -12,7 +12,7 @@ mod groups;
 pub mod limits;
 mod members;
 mod meter;
-mod names;
+pub mod names;
 mod offsets;
 mod pull;
 mod retry;

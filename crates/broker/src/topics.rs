@@ -14,7 +14,7 @@ const USUAL_QUEUES: u32 = 4;
 pub enum Asker {
     /// It asks again later.
     Patient,
-    /// It gives up for good, so it is shown the topic that a first send would create.
+    /// It gives up, or waits half a minute, so it is shown the topic that a first send would create.
     Impatient,
 }
 
