@@ -1,6 +1,5 @@
 //! Messages whose content follows from their id, so that a reader can check every byte.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use apogee_wire::message::properties;
@@ -46,13 +45,18 @@ impl Bodies {
 
     /// Replaces `out` with a key, a unique id and a tag, as the Java client would write them.
     pub fn properties(&self, out: &mut String, id: u64) {
+        const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
+        let number = u128::from(self.salt) << 64 | u128::from(id);
+        let hex: [u8; 32] = std::array::from_fn(|place| DIGITS[(number >> (124 - 4 * place)) as usize & 0xF]);
+        let hex = str::from_utf8(&hex).expect("hex digits are ASCII");
         out.clear();
-        let (key, unique_id, tags) = (properties::KEYS, properties::UNIQUE_ID, properties::TAGS);
-        let number = u128::from(self.salt | 1 << 63) << 64 | u128::from(id);
-        write!(
-            out,
-            "{key}\u{1}key-{id}\u{2}{unique_id}\u{1}{number:X}\u{2}WAIT\u{1}true\u{2}{tags}\u{1}TagA\u{2}"
-        )
-        .expect("a string takes any text");
+        for (name, value) in [
+            (properties::KEYS, &hex[20..]),
+            (properties::UNIQUE_ID, hex),
+            ("WAIT", "true"),
+            (properties::TAGS, "TagA"),
+        ] {
+            properties::push(out, name, value);
+        }
     }
 }

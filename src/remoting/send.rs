@@ -55,6 +55,9 @@ const SHORT: FieldNames = FieldNames {
     batch: "m",
 };
 
+/// Room for this many is taken at once, since growing step by step showed in profiles.
+const USUAL_RUN: usize = 64;
+
 #[derive(Default)]
 pub struct Sends<'a> {
     sends: Vec<Send<'a>>,
@@ -100,6 +103,10 @@ impl<'a> Sends<'a> {
             store_host: link.store_host(),
             reconsume_times: count(names.reconsume_times)?.unwrap_or(0),
         };
+        if self.sends.capacity() == 0 {
+            self.sends.reserve(USUAL_RUN);
+            self.drafts.reserve(USUAL_RUN);
+        }
         let first = self.drafts.len();
         let mut send = Send {
             reply_to: ReplyTo::of(request),

@@ -87,6 +87,7 @@ impl<'a> FrameWriter<'a> {
         Self::begin(out, code, opaque, RESPONSE_FLAG, remark)
     }
 
+    #[inline]
     fn begin(out: &'a mut Vec<u8>, code: i32, opaque: i32, flag: i32, remark: Option<&str>) -> Self {
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX_BYTES]);
@@ -109,6 +110,7 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// `name` is written as it is, so it must need no escaping.
+    #[inline]
     fn key(&mut self, name: &'static str) {
         if std::mem::replace(&mut self.has_fields, true) {
             self.out.push(b',');
@@ -118,12 +120,14 @@ impl<'a> FrameWriter<'a> {
         self.out.extend_from_slice(b"\":");
     }
 
+    #[inline]
     pub fn text(mut self, name: &'static str, value: &str) -> Self {
         self.key(name);
         push_json_string(self.out, value);
         self
     }
 
+    #[inline]
     pub fn number(mut self, name: &'static str, value: impl itoa::Integer) -> Self {
         self.key(name);
         self.out.push(b'"');
@@ -150,6 +154,14 @@ impl<'a> FrameWriter<'a> {
     }
 }
 
+#[inline]
 fn push_json_string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("a string always serialises into memory");
+    // Without an early exit, this checks many bytes at once.
+    if text.bytes().fold(true, |plain, byte| plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        out.push(b'"');
+    } else {
+        serde_json::to_writer(out, text).expect("a string always serialises into memory");
+    }
 }

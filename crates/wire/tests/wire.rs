@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use apogee_wire::body::{BrokerData, Heartbeat, IntegerKeys, StartFrom, write_json};
 use apogee_wire::message::{BatchItem, Message, OffsetId, Payload, properties};
 use apogee_wire::{Encoding, FieldError, Frame, FrameError, FrameWriter, Header, Language};
-use proptest::collection::vec;
+use proptest::collection::{btree_map, vec};
+use proptest::option;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
 
 fn json_header(text: &str) -> Result<Header<'_>, apogee_wire::HeaderError> {
     Header::parse(&Frame { encoding: Encoding::Json, header: text.as_bytes(), body: &[] })
@@ -58,7 +60,7 @@ fn a_binary_header_is_read() {
 fn a_header_with_too_many_fields_is_refused() {
     let fields: Vec<_> = (0..129).map(|n| format!("\"f{n}\":\"v\"")).collect();
     let text = format!("{{\"code\":1,\"extFields\":{{{}}}}}", fields.join(","));
-    assert!(json_header(&text).unwrap_err().to_string().contains("over 128 fields"));
+    assert!(json_header(&text).unwrap_err().to_string().contains("at most 128"));
 }
 
 #[test]
@@ -144,6 +146,32 @@ proptest! {
         prop_assert!(header.is_response());
         prop_assert_eq!((header.code, header.opaque, header.remark(), frame.body), (17, opaque, &*text, &*body));
         prop_assert_eq!((header.fields.get("text"), header.fields.required("number")), (Some(&*text), Ok(number)));
+    }
+
+    #[test]
+    fn json_headers_read_as_serde_json_reads_them(
+        fields in btree_map("[a-c\"é]{1,3}", "[a\\x00-\\x03\\n\"\\\\/中😀]{1,12}", 0..8),
+        pretty: bool,
+        damage in option::of((any::<usize>(), "[\"\\\\{},:u0 ]?")),
+    ) {
+        let value = json!({"code": 7, "extFields": fields, "other": [{"a": "}"}, 1.5]});
+        let mut text: Vec<char> = if pretty { format!("{value:#}") } else { value.to_string() }.chars().collect();
+        if let Some((at, replacement)) = &damage {
+            let at = at % text.len();
+            text.splice(at..=at, replacement.chars());
+        }
+        let text = String::from_iter(text);
+        match (json_header(&text), serde_json::from_str::<Value>(&text)) {
+            (Ok(header), Ok(value)) => {
+                prop_assert_eq!(Some(header.code.into()), value["code"].as_i64());
+                // Damage can make a name appear twice.
+                let fields = value["extFields"].as_object().filter(|read| read.len() == fields.len());
+                for (name, value) in fields.into_iter().flatten() {
+                    prop_assert_eq!(header.fields.get(name).unwrap_or_default(), value.as_str().unwrap());
+                }
+            }
+            _ => prop_assert!(damage.is_some()),
+        }
     }
 
     #[test]

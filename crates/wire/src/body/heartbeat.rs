@@ -2,8 +2,7 @@
 //! lists, and Go sends null for them.
 
 use serde::{Deserialize, Deserializer};
-
-use crate::header::Scalar;
+use serde_json::Value;
 
 #[derive(Debug, Deserialize)]
 pub struct Heartbeat {
@@ -56,7 +55,7 @@ pub enum StartFrom {
 
 impl<'de> Deserialize<'de> for StartFrom {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(match &*Scalar::deserialize(deserializer)?.0 {
+        Ok(match &*name_or_ordinal(deserializer)? {
             "CONSUME_FROM_FIRST_OFFSET" | "4" => Self::First,
             "CONSUME_FROM_TIMESTAMP" | "5" => Self::Timestamp,
             // Clients treat the three deprecated policies as this one too.
@@ -65,12 +64,19 @@ impl<'de> Deserialize<'de> for StartFrom {
     }
 }
 
+fn name_or_ordinal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(name) => name,
+        other => other.to_string(),
+    })
+}
+
 fn is_push<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Ok(matches!(&*Scalar::deserialize(deserializer)?.0, "CONSUME_PASSIVELY" | "1"))
+    Ok(matches!(&*name_or_ordinal(deserializer)?, "CONSUME_PASSIVELY" | "1"))
 }
 
 fn is_broadcast<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    let Scalar(model) = Scalar::deserialize(deserializer)?;
+    let model = name_or_ordinal(deserializer)?;
     Ok(model == "0" || model.eq_ignore_ascii_case("BROADCASTING"))
 }
 

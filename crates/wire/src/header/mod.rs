@@ -1,11 +1,9 @@
 //! A frame's header, in either encoding, borrowed from the frame wherever possible.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::str::FromStr;
+mod json;
 
-use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use std::borrow::Cow;
+use std::str::FromStr;
 
 use crate::cursor::Cursor;
 use crate::frame::{Encoding, Frame};
@@ -21,8 +19,10 @@ const MAX_FIELDS: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HeaderError {
-    #[error("the JSON header is malformed: {0}")]
-    Json(#[from] serde_json::Error),
+    #[error(
+        "the JSON header is malformed at byte {at}; it needs a `code`, and at most {MAX_FIELDS} scalar `extFields`"
+    )]
+    Json { at: usize },
     #[error("the JSON header is not UTF-8: {0}")]
     Utf8(#[from] std::str::Utf8Error),
     #[error("the binary header is cut short, is not UTF-8, or has over {MAX_FIELDS} fields")]
@@ -49,36 +49,23 @@ impl Language {
     const GO_ORDINAL: u8 = 9;
 }
 
-impl<'de> Deserialize<'de> for Language {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(if Scalar::deserialize(deserializer)?.0 == "GO" { Self::Go } else { Self::Other })
-    }
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Header<'a> {
     pub code: i32,
-    #[serde(default)]
     pub language: Language,
     /// The sender's release, as an ordinal like [`PROTOCOL_VERSION`].
-    #[serde(default)]
     pub version: i32,
     /// Pairs a response with its request.
-    #[serde(default)]
     pub opaque: i32,
-    #[serde(default)]
     flag: i32,
-    #[serde(default, borrow)]
-    remark: Scalar<'a>,
-    #[serde(default, borrow, rename = "extFields")]
+    remark: Cow<'a, str>,
     pub fields: Fields<'a>,
 }
 
 impl<'a> Header<'a> {
     pub fn parse(frame: &Frame<'a>) -> Result<Self, HeaderError> {
         match frame.encoding {
-            // Validating once is much quicker than the parser validating each short string.
-            Encoding::Json => Ok(serde_json::from_str(str::from_utf8(frame.header)?)?),
+            Encoding::Json => json::parse(str::from_utf8(frame.header)?),
             Encoding::Binary => Self::parse_binary(Cursor(frame.header)).ok_or(HeaderError::Binary),
         }
     }
@@ -87,7 +74,7 @@ impl<'a> Header<'a> {
         let code = bytes.i16()?.into();
         let language = if bytes.u8()? == Language::GO_ORDINAL { Language::Go } else { Language::Other };
         let (version, opaque, flag) = (bytes.i16()?.into(), bytes.i32()?, bytes.i32()?);
-        let remark = Scalar(bytes.text(Cursor::i32)?.into());
+        let remark = bytes.text(Cursor::i32)?.into();
         let mut entries = Cursor(bytes.sized(Cursor::i32)?);
         let mut fields = Fields::with_room();
         while !entries.0.is_empty() {
@@ -105,7 +92,7 @@ impl<'a> Header<'a> {
     }
 
     pub fn remark(&self) -> &str {
-        &self.remark.0
+        &self.remark
     }
 }
 
@@ -125,7 +112,9 @@ impl<'a> Fields<'a> {
 
     #[inline]
     fn find(&self, name: &str) -> Option<&Cow<'a, str>> {
-        self.0.iter().find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value)
+        // A send's names are all one letter long, so their lengths tell none apart.
+        let same = |key: &str| key.as_bytes().first() == name.as_bytes().first() && key == name;
+        self.0.iter().find(|(key, value)| same(key) && !value.is_empty()).map(|(_, value)| value)
     }
 
     #[inline]
@@ -163,79 +152,5 @@ impl<'a> Fields<'a> {
     #[inline]
     pub fn flag(&self, name: &str) -> Option<bool> {
         self.get(name).map(|value| value == "1" || value.eq_ignore_ascii_case("true"))
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Fields<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct FieldsVisitor;
-
-        impl<'de> Visitor<'de> for FieldsVisitor {
-            type Value = Fields<'de>;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("an object of fields")
-            }
-
-            fn visit_unit<E>(self) -> Result<Self::Value, E> {
-                Ok(Fields::default())
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut fields = Fields::with_room();
-                while let Some((Scalar(name), Scalar(value))) = map.next_entry()? {
-                    let too_many = || de::Error::custom(format_args!("over {MAX_FIELDS} fields"));
-                    fields.push(name, value).ok_or_else(too_many)?;
-                }
-                Ok(fields)
-            }
-        }
-
-        deserializer.deserialize_any(FieldsVisitor)
-    }
-}
-
-/// Any JSON scalar as text, since clients disagree on which values to quote. Null is empty.
-#[derive(Debug, Default)]
-pub(crate) struct Scalar<'a>(pub Cow<'a, str>);
-
-impl<'de: 'a, 'a> Deserialize<'de> for Scalar<'a> {
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct ScalarVisitor;
-
-        impl<'de> Visitor<'de> for ScalarVisitor {
-            type Value = Cow<'de, str>;
-
-            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-                formatter.write_str("a string, integer or boolean")
-            }
-
-            fn visit_borrowed_str<E>(self, value: &'de str) -> Result<Self::Value, E> {
-                Ok(value.into())
-            }
-
-            fn visit_str<E>(self, value: &str) -> Result<Self::Value, E> {
-                Ok(value.to_owned().into())
-            }
-
-            fn visit_i64<E>(self, value: i64) -> Result<Self::Value, E> {
-                Ok(value.to_string().into())
-            }
-
-            fn visit_u64<E>(self, value: u64) -> Result<Self::Value, E> {
-                Ok(value.to_string().into())
-            }
-
-            fn visit_bool<E>(self, value: bool) -> Result<Self::Value, E> {
-                Ok(value.to_string().into())
-            }
-
-            fn visit_unit<E>(self) -> Result<Self::Value, E> {
-                Ok(Cow::default())
-            }
-        }
-
-        deserializer.deserialize_any(ScalarVisitor).map(Scalar)
     }
 }
