@@ -9,6 +9,8 @@ pub const STAMP_BYTES: usize = 16;
 /// The rest is a slice of random bytes, which starts at one of this many places.
 const STARTS: u64 = 1 << 18;
 
+pub const RARE_TAG: &str = "TagB";
+
 pub struct Bodies {
     random: Vec<u8>,
     filler_bytes: usize,
@@ -43,6 +45,14 @@ impl Bodies {
         (filler == self.filler(id)).then(|| (id, self.epoch + sent_at))
     }
 
+    pub fn is_rare(id: u64) -> bool {
+        id.is_multiple_of(10)
+    }
+
+    pub fn key(id: u64) -> String {
+        format!("{id:012X}")
+    }
+
     /// Replaces `out` with a key, a unique id and a tag, as the Java client would write them.
     pub fn properties(&self, out: &mut String, id: u64) {
         const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
@@ -54,7 +64,7 @@ impl Bodies {
             (properties::KEYS, &hex[20..]),
             (properties::UNIQUE_ID, hex),
             ("WAIT", "true"),
-            (properties::TAGS, "TagA"),
+            (properties::TAGS, if Self::is_rare(id) { RARE_TAG } else { "TagA" }),
         ] {
             properties::push(out, name, value);
         }

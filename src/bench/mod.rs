@@ -2,6 +2,8 @@
 
 mod audit;
 mod body;
+mod finder;
+mod popper;
 mod process;
 mod reader;
 pub mod report;
@@ -25,15 +27,19 @@ pub use self::process::Process;
 use self::reader::Read;
 use self::report::{Report, Round};
 use self::sender::Sent;
-use self::workload::{Reading, Workload};
+use self::workload::{Reader, Reading, Workload};
 
 /// A broker that says nothing for this long has failed the run.
 const SILENCE: Duration = Duration::from_secs(60);
 
+const GROUP: &str = "bench";
+/// Clients echo a broker's name, and no broker checks it.
+const BROKER_NAME: &str = "broker-a";
+
 pub struct Bench {
     pub broker: String,
     pub process: Option<Process>,
-    /// Measured rounds, after one that is discarded.
+    /// Measured rounds, after one that is discarded. With none, that one is reported.
     pub rounds: usize,
 }
 
@@ -106,11 +112,11 @@ impl Bench {
             rounds.push(round);
             match workload.reading {
                 Reading::Backlog => backlog = Some(sent),
-                _ => starts = sent.ends(&starts),
+                _ => starts = sent.ends(workload.kind, &starts),
             }
         }
         run.progress.finish_and_clear();
-        let memory = self.process.map(Process::resident_bytes).transpose()?;
+        let memory = self.process.map(Process::peak_bytes).transpose()?;
         Ok(Report::new(&workload, rounds, memory))
     }
 
@@ -129,7 +135,7 @@ impl Bench {
                 Some(sent) => sent,
                 None => sender::send(run, senders).await?,
             };
-            ends.send_replace(Some(sent.ends(starts)));
+            ends.send_replace(Some(sent.ends(run.workload.kind, starts)));
             anyhow::Ok(sent)
         };
         let read = reader::read(run, readers, starts, known_ends);
@@ -146,13 +152,18 @@ impl Bench {
                     self.measure(run, async { tokio::try_join!(send, read) }).await?;
                 (sent, read, measure)
             }
+            Reading::Backlog if run.workload.reader == Reader::Lookup => {
+                let (sent, connection) = (send.await?, Connection::open(&run.broker).await?);
+                let (latency, measure) = self.measure(run, finder::find(run, connection, &sent)).await?;
+                return Ok((Round::new(finder::LOOKUPS, sent.failures, measure, &latency), sent));
+            }
             Reading::Backlog => {
                 let sent = send.await?;
                 let (read, measure) = self.measure(run, read).await?;
                 (sent, read, measure)
             }
         };
-        audit::check(&sent, &read, starts)?;
+        audit::check(&run.workload, &sent, &read, starts)?;
         let latency = if reading == Reading::Afterwards { &sent.latency } else { &read.latency };
         Ok((Round::new(sent.messages(), sent.failures, measure, latency), sent))
     }
@@ -167,7 +178,7 @@ impl Bench {
         run.progress.reset();
         let (before, started) = (processor_time()?, Instant::now());
         let outcome = work.await?;
-        let (elapsed, after) = (started.elapsed(), processor_time()?);
+        let (elapsed, after) = (started.elapsed().saturating_sub(run.workload.delay()), processor_time()?);
         Ok((outcome, (elapsed, after.zip(before).map(|(after, before)| after - before))))
     }
 }

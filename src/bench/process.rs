@@ -14,18 +14,26 @@ impl Process {
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
-    pub fn resident_bytes(self) -> anyhow::Result<u64> {
-        Ok(self.stat_field(24)? * rustix::param::page_size() as u64)
+    /// The most that has been resident since it started.
+    pub fn peak_bytes(self) -> anyhow::Result<u64> {
+        let status = self.read("status")?;
+        let peak = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        Ok(peak.context("the process has no memory figure")? * 1024)
+    }
+
+    fn read(self, name: &str) -> anyhow::Result<String> {
+        let path = format!("/proc/{}/{name}", self.0);
+        std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}; check --pid"))
     }
 
     /// Fields are numbered as in proc(5). The second is the name, which can hold anything.
     fn stat_field(self, number: usize) -> anyhow::Result<u64> {
-        let path = format!("/proc/{}/stat", self.0);
-        let stat =
-            std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}; check --pid"))?;
+        let stat = self.read("stat")?;
         let field = stat
             .rsplit_once(')')
             .and_then(|(_, fields)| fields.split_whitespace().nth(number - 3)?.parse().ok());
-        field.with_context(|| format!("{path} lacks field {number}"))
+        field.with_context(|| format!("the process lacks field {number}"))
     }
 }

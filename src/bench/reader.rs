@@ -5,22 +5,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use apogee_client::{Connection, Pull, Response};
+use apogee_client::{Connection, Filter, Pull, Response};
+use apogee_wire::body::{LockRequest, Queue};
 use apogee_wire::message::{Message, properties};
 use hdrhistogram::Histogram;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::workload::Reading;
-use super::{Run, SILENCE, histogram, join};
+use super::body::RARE_TAG;
+use super::workload::{Reader, Reading};
+use super::{BROKER_NAME, GROUP, Run, SILENCE, histogram, join, popper};
 
 pub const CONNECTIONS: usize = 4;
 /// On each connection, unless every queue must be polled.
 const PULLS_IN_FLIGHT: usize = 64;
-const MESSAGES_PER_PULL: u32 = 32;
+pub const MESSAGES_PER_PULL: u32 = 32;
 const WAIT: Duration = Duration::from_secs(15);
 /// Rebuilding a message's properties costs more than comparing its body, so a sample is checked.
 const PROPERTIES_CHECKED_ONE_IN: u64 = 61;
+
+/// Stands among the ids for a message that the filter passed over.
+pub const PASSED: u64 = u64::MAX;
 
 /// Where each queue ends, once the senders have finished.
 type Ends = watch::Receiver<Option<Vec<u64>>>;
@@ -31,11 +36,11 @@ pub struct Read {
     pub latency: Histogram<u64>,
 }
 
-struct Cursor {
-    queue: usize,
-    next: u64,
+pub struct Cursor {
+    pub queue: usize,
+    pub next: u64,
     ids: Vec<u64>,
-    pulled_at: Instant,
+    pub asked_at: Instant,
 }
 
 pub async fn read(
@@ -45,11 +50,24 @@ pub async fn read(
     ends: Ends,
 ) -> anyhow::Result<Read> {
     let mut tasks = JoinSet::new();
+    // Every round POPs the backlog as a new group.
+    let new_group = format!("{GROUP}-{:08x}", fastrand::u32(..));
     for (number, connection) in connections.into_iter().enumerate() {
         let queues = starts.iter().enumerate().skip(number).step_by(CONNECTIONS);
         let cursors =
-            queues.map(|(queue, &next)| Cursor { queue, next, ids: Vec::new(), pulled_at: Instant::now() });
-        tasks.spawn(read_queues(run.clone(), connection, cursors.collect(), ends.clone()));
+            queues.map(|(queue, &next)| Cursor { queue, next, ids: Vec::new(), asked_at: Instant::now() });
+        if run.workload.reader == Reader::Pop {
+            let ends = ends.borrow().clone().expect("the backlog is stored");
+            tasks.spawn(popper::pop_queues(
+                run.clone(),
+                connection,
+                cursors.collect(),
+                ends,
+                new_group.clone(),
+            ));
+        } else {
+            tasks.spawn(read_queues(run.clone(), connection, cursors.collect(), ends.clone()));
+        }
     }
     let mut all = Read { ids: vec![Vec::new(); starts.len()], latency: histogram() };
     join(tasks, |(cursors, latency)| {
@@ -67,6 +85,14 @@ async fn read_queues(
     mut known_ends: Ends,
 ) -> anyhow::Result<(Vec<Cursor>, Histogram<u64>)> {
     let live = run.workload.reading == Reading::Alongside;
+    let filter = match run.workload.reader {
+        Reader::Tags => Filter::Tags(RARE_TAG),
+        Reader::Sql => Filter::Sql(&format!("TAGS = '{RARE_TAG}' AND KEYS IS NOT NULL")),
+        _ => Filter::Tags("*"),
+    };
+    if run.workload.reader == Reader::Ordered {
+        lock(&run, &mut connection, &cursors).await?;
+    }
     let window = if live { cursors.len() } else { PULLS_IN_FLIGHT };
     // A pull's `opaque` is its cursor's place.
     let (mut idle, mut in_flight) = ((0..cursors.len()).collect::<VecDeque<_>>(), 0);
@@ -82,9 +108,9 @@ async fn read_queues(
                 let (max_messages, wait, commit) = (MESSAGES_PER_PULL, WAIT, Some(offset));
                 connection.pull(
                     place as i32,
-                    Pull { group: "bench", topic, queue, offset, max_messages, tags: "*", wait, commit },
+                    Pull { group: GROUP, topic, queue, offset, max_messages, filter, wait, commit },
                 );
-                (cursor.pulled_at, in_flight) = (Instant::now(), in_flight + 1);
+                (cursor.asked_at, in_flight) = (Instant::now(), in_flight + 1);
             }
         }
         if in_flight == 0 || live && cursors.iter().all(finished) {
@@ -94,13 +120,14 @@ async fn read_queues(
         let exchange = connection.exchange(|response: Response| {
             let place = response.header.opaque as usize;
             let cursor = cursors.get_mut(place).context("the broker answered a pull that was not made")?;
-            let (now, before, mut pulled) = (Instant::now(), cursor.next, response.pulled()?);
-            for message in &mut pulled {
+            let (now, before, pulled) = (Instant::now(), cursor.next, response.pulled()?);
+            for message in pulled.messages {
                 let sent_at = cursor.take(&run, &message?)?;
                 if live {
-                    latency += (now - sent_at).as_micros() as u64;
+                    latency += (now - sent_at).saturating_sub(run.workload.delay()).as_micros() as u64;
                 }
             }
+            cursor.pass_to(&run, pulled.next);
             ensure!(
                 pulled.next == cursor.next,
                 "the broker moved queue {} from offset {} to {}",
@@ -109,14 +136,14 @@ async fn read_queues(
                 pulled.next
             );
             let owed = ends.as_ref().is_some_and(|ends| before < ends[cursor.queue]);
-            let waited_in_vain = cursor.next == before && now - cursor.pulled_at >= WAIT;
+            let waited_in_vain = cursor.next == before && now - cursor.asked_at >= WAIT;
             ensure!(
-                !(owed && waited_in_vain),
+                !(owed && waited_in_vain && run.workload.delay().is_zero()),
                 "queue {} lacks the acknowledged offset {before}",
                 cursor.queue
             );
             if !live {
-                latency += (now - cursor.pulled_at).as_micros() as u64;
+                latency += (now - cursor.asked_at).as_micros() as u64;
                 run.progress.inc(cursor.next - before);
             }
             idle.push_back(place);
@@ -131,9 +158,32 @@ async fn read_queues(
     }
 }
 
+async fn lock(run: &Run, connection: &mut Connection, cursors: &[Cursor]) -> anyhow::Result<()> {
+    let queue = |cursor: &Cursor| {
+        let (topic, queue) = run.queue(cursor.queue);
+        Queue { broker_name: BROKER_NAME.into(), queue_id: queue as i32, topic: topic.into() }
+    };
+    let request = LockRequest {
+        consumer_group: GROUP.into(),
+        client_id: GROUP.into(),
+        mq_set: Some(cursors.iter().map(queue).collect()),
+    };
+    ensure!(connection.lock(&request).await?.len() == cursors.len(), "the broker did not grant every lock");
+    Ok(())
+}
+
 impl Cursor {
+    /// Only a filter may skip offsets. The audit tells whether it skipped the right ones.
+    fn pass_to(&mut self, run: &Run, offset: u64) {
+        if run.workload.is_filtered() && offset > self.next {
+            self.ids.extend((self.next..offset).map(|_| PASSED));
+            self.next = offset;
+        }
+    }
+
     /// Checks the next message of the queue, and gives the time that it was sent.
-    fn take(&mut self, run: &Run, message: &Message) -> anyhow::Result<Instant> {
+    pub fn take(&mut self, run: &Run, message: &Message) -> anyhow::Result<Instant> {
+        self.pass_to(run, message.queue_offset);
         let place = || format!("offset {} of queue {}", self.next, self.queue);
         let in_place =
             (message.topic, message.queue) == run.queue(self.queue) && message.queue_offset == self.next;

@@ -50,13 +50,14 @@ pub struct Report {
     pub median: Round,
     pub discarded: Round,
     pub rounds: Vec<Round>,
-    pub broker_memory_bytes: Option<u64>,
+    pub broker_peak_bytes: Option<u64>,
 }
 
 impl Report {
-    /// The first of `rounds` is the discarded one.
-    pub fn new(workload: &Workload, mut rounds: Vec<Round>, broker_memory_bytes: Option<u64>) -> Self {
-        let discarded = rounds.remove(0);
+    /// The first of `rounds` is discarded, unless it is the only one.
+    pub fn new(workload: &Workload, mut rounds: Vec<Round>, broker_peak_bytes: Option<u64>) -> Self {
+        let discarded = rounds[0];
+        rounds.drain(..usize::from(rounds.len() > 1));
         let middle = |figure: fn(&Round) -> f64| {
             let mut figures: Vec<_> = rounds.iter().map(figure).collect();
             figures.sort_by(f64::total_cmp);
@@ -72,7 +73,7 @@ impl Report {
                 .map(|_| middle(|round| round.broker_cpu_us_per_message.unwrap_or_default())),
         };
         let (workload, is_about_latency) = (workload.name.into(), workload.is_about_latency);
-        Self { workload, is_about_latency, median, discarded, rounds, broker_memory_bytes }
+        Self { workload, is_about_latency, median, discarded, rounds, broker_peak_bytes }
     }
 
     fn headline(&self) -> String {
@@ -106,8 +107,16 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
 }
 
 pub fn summary(reports: &[Report]) -> Table {
-    let header =
-        ["Workload", "Messages/s", "p50", "p99", "p99.9", "Failed", "Broker CPU/message", "Broker memory"];
+    let header = [
+        "Workload",
+        "Messages/s",
+        "p50",
+        "p99",
+        "p99.9",
+        "Failed",
+        "Broker CPU/message",
+        "Broker peak memory",
+    ];
     let row = |report @ Report { median, .. }: &Report| {
         [
             report.workload.clone(),
@@ -117,7 +126,7 @@ pub fn summary(reports: &[Report]) -> Table {
             time(median.p999_us),
             median.failures.to_string(),
             report.processor(),
-            report.broker_memory_bytes.map_or("-".into(), |bytes| format!("{} MB", bytes / 1_000_000)),
+            report.broker_peak_bytes.map_or("-".into(), |bytes| format!("{} MB", bytes / 1_000_000)),
         ]
     };
     table(header, reports.iter().map(row))

@@ -18,7 +18,9 @@ pub struct Workload {
     /// Messages a second. Without it, as many as the broker takes.
     pub rate: Option<u32>,
     pub extent: Extent,
+    pub kind: Kind,
     pub reading: Reading,
+    pub reader: Reader,
     /// Judged by its latency, not by its rate.
     pub is_about_latency: bool,
 }
@@ -28,6 +30,42 @@ pub struct Workload {
 pub enum Extent {
     Time(Duration),
     Messages(u64),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    /// The delay is taken off the round's time and off each latency. If `together`, it counts from
+    /// the round's start, so that all are due at once.
+    Timer {
+        delay: Duration,
+        together: bool,
+    },
+    /// A half message, and then its commit.
+    Transaction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    Pull,
+    /// Pulls, under queue locks.
+    Ordered,
+    /// Pulls one message in ten. The rate is of messages passed.
+    Tags,
+    Sql,
+    Pop,
+    /// Not all of them, but random ones by key.
+    Lookup,
+}
+
+impl Workload {
+    pub fn delay(&self) -> Duration {
+        if let Kind::Timer { delay, .. } = self.kind { delay } else { Duration::ZERO }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        matches!(self.reader, Reader::Tags | Reader::Sql)
+    }
 }
 
 /// When the messages are read, which decides what is timed.
@@ -52,11 +90,31 @@ const SEND: Workload = Workload {
     queues: 16,
     rate: None,
     extent: Extent::Time(Duration::from_secs(5)),
+    kind: Kind::Plain,
     reading: Reading::Afterwards,
+    reader: Reader::Pull,
     is_about_latency: false,
 };
 
-pub const WORKLOADS: [Workload; 10] = [
+const THROUGH: Workload = Workload {
+    name: "through",
+    about: "send while long-polling every queue",
+    reading: Reading::Alongside,
+    ..SEND
+};
+
+const DRAIN: Workload = Workload {
+    name: "drain",
+    about: "read a million stored messages",
+    extent: Extent::Messages(1_000_000),
+    reading: Reading::Backlog,
+    ..SEND
+};
+
+/// Filled in batches, which only saves time.
+const BACKLOG: Workload = Workload { extent: Extent::Messages(320_000), batch: 32, in_flight: 8, ..DRAIN };
+
+pub const WORKLOADS: [Workload; 17] = [
     SEND,
     Workload { name: "small", about: "128-byte messages", body_bytes: 128, ..SEND },
     Workload {
@@ -81,19 +139,8 @@ pub const WORKLOADS: [Workload; 10] = [
         ..SEND
     },
     Workload { name: "queues", about: "100 topics of 100 queues", topics: 100, queues: 100, ..SEND },
-    Workload {
-        name: "through",
-        about: "send while long-polling every queue",
-        reading: Reading::Alongside,
-        ..SEND
-    },
-    Workload {
-        name: "drain",
-        about: "read a million stored messages",
-        extent: Extent::Messages(1_000_000),
-        reading: Reading::Backlog,
-        ..SEND
-    },
+    THROUGH,
+    DRAIN,
     Workload {
         name: "lone",
         about: "one sender, one message at a time",
@@ -111,5 +158,44 @@ pub const WORKLOADS: [Workload; 10] = [
         reading: Reading::Alongside,
         is_about_latency: true,
         ..SEND
+    },
+    Workload {
+        name: "timers",
+        about: "as through, each message delayed by a second",
+        kind: Kind::Timer { delay: Duration::from_secs(1), together: false },
+        ..THROUGH
+    },
+    Workload {
+        name: "transactions",
+        about: "as through, each message a committed transaction",
+        kind: Kind::Transaction,
+        ..THROUGH
+    },
+    Workload {
+        name: "pop",
+        about: "POP a backlog, and acknowledge each message",
+        reader: Reader::Pop,
+        extent: Extent::Messages(200_000),
+        ..BACKLOG
+    },
+    Workload {
+        name: "ordered",
+        about: "read a backlog under queue locks",
+        reader: Reader::Ordered,
+        ..BACKLOG
+    },
+    Workload {
+        name: "tags",
+        about: "pass over a backlog, taking one message in ten by tag",
+        reader: Reader::Tags,
+        ..BACKLOG
+    },
+    Workload { name: "sql", about: "the same with a SQL92 filter", reader: Reader::Sql, ..BACKLOG },
+    Workload {
+        name: "lookup",
+        about: "find random messages of a backlog by key",
+        reader: Reader::Lookup,
+        is_about_latency: true,
+        ..BACKLOG
     },
 ];

@@ -9,7 +9,7 @@ use apogee_broker::limits;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser};
 
 use crate::bench::report::{self, Report};
-use crate::bench::workload::{Extent, WORKLOADS, Workload};
+use crate::bench::workload::{Extent, Kind, WORKLOADS, Workload};
 use crate::bench::{self, Process};
 
 /// Measure any broker that speaks RocketMQ's protocol, and check what it gives back
@@ -34,8 +34,8 @@ pub struct Bench {
     #[arg(long)]
     pid: Option<u32>,
 
-    /// Measured rounds, after one that is discarded
-    #[arg(long, default_value_t = 3, value_parser = between::<usize>(1, 1000))]
+    /// Measured rounds, after one that is discarded; with 0, that one is reported
+    #[arg(long, default_value_t = 3, value_parser = between::<usize>(0, 1000))]
     rounds: usize,
 
     /// Send for this long in each round [default: 5]
@@ -61,6 +61,18 @@ pub struct Bench {
     /// Override the number of queues in each topic
     #[arg(long, value_parser = between::<u32>(1, limits::QUEUES_PER_TOPIC.into()))]
     queues: Option<u32>,
+
+    /// Send this many messages a second, not as many as the broker takes
+    #[arg(long, value_parser = between::<u32>(1, 10_000_000))]
+    rate: Option<u32>,
+
+    /// Override the delay of `timers`
+    #[arg(long, value_parser = between::<u64>(1, 86_400))]
+    delay_seconds: Option<u64>,
+
+    /// Make all of a round's timers due at the same moment
+    #[arg(long, requires = "delay_seconds")]
+    due_together: bool,
 
     /// Print a line of JSON for each workload instead of a table
     #[arg(long)]
@@ -119,6 +131,13 @@ impl Bench {
             connections: self.connections.unwrap_or(standard.connections),
             in_flight: self.in_flight.unwrap_or(standard.in_flight),
             queues: self.queues.unwrap_or(standard.queues),
+            rate: self.rate.or(standard.rate),
+            kind: match (standard.kind, self.delay_seconds) {
+                (Kind::Timer { .. }, Some(seconds)) => {
+                    Kind::Timer { delay: Duration::from_secs(seconds), together: self.due_together }
+                }
+                (kind, _) => kind,
+            },
             ..standard
         }
     }

@@ -63,6 +63,13 @@ impl Config {
             "newtopicperiodseconds" => {
                 settings.new_topic_period_ms = u64::from(number(value, 0..=u32::MAX)?) * 1000
             }
+            "transactiontimeout" => settings.first_check_ms = number(value, 1..=limits::DELAY_MS)?,
+            "transactioncheckinterval" => settings.check_interval_ms = number(value, 10..=limits::DELAY_MS)?,
+            "transactioncheckmax" => settings.max_checks = number(value, 0..=1_000_000)?,
+            // RocketMQ's switches for what is always on here.
+            "enablepropertyfilter" | "recallmessageenable" | "timerwheelenable" => {
+                return Ok(boolean(value)?);
+            }
             "traceon" => settings.trace_on = boolean(value)?,
             "tracetopicenable" => trace.enabled = boolean(value)?,
             "msgtracetopicname" => trace.name = Some(name(value)?),
@@ -91,6 +98,9 @@ impl fmt::Display for Config {
             ("maxMessageSize", Some(&settings.max_body_bytes)),
             ("messageDelayLevel", Some(&settings.delay_levels)),
             ("newTopicPeriodSeconds", Some(&(settings.new_topic_period_ms / 1000))),
+            ("transactionTimeOut", Some(&settings.first_check_ms)),
+            ("transactionCheckInterval", Some(&settings.check_interval_ms)),
+            ("transactionCheckMax", Some(&settings.max_checks)),
             ("traceOn", Some(&settings.trace_on)),
             ("traceTopicEnable", Some(&self.trace_topic.is_some())),
             ("msgTraceTopicName", self.trace_topic.as_ref().map(|it| it as _)),

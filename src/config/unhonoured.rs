@@ -29,6 +29,11 @@ const PROMISES: &[Promise] = &[
     },
     Promise { keys: &["tls.server.mode", "tlsMode"], harmless: &["disabled"], lacking: NO_TLS },
     Promise { keys: &["tls.server.need.client.auth"], harmless: &["none"], lacking: NO_TLS },
+    Promise {
+        keys: &["rejectTransactionMessage"],
+        harmless: &["false"],
+        lacking: "Apogee always takes transactions",
+    },
     Promise { keys: &["brokerRole"], harmless: &["ASYNC_MASTER"], lacking: NO_REPLICAS },
     Promise { keys: &["brokerId"], harmless: &["0"], lacking: NO_REPLICAS },
     Promise {

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use apogee_store::{Hold, Millis, StoreError};
+use apogee_broker::Errand;
+use apogee_store::{Millis, StoreError};
 
-use super::{Engine, Ticket};
+use super::{ColdError, Engine, Ticket};
 
 /// Deadlines are on the wall clock, which can be set forward while we sleep.
 const LONGEST_SLEEP_MS: u64 = 1000;
@@ -30,8 +31,8 @@ pub async fn run(engine: Arc<Engine>) {
             continue;
         }
         while !due.is_empty() {
-            let releasing = engine.clone();
-            let round = tokio::task::spawn_blocking(move || (release(&releasing, &mut due), due));
+            let runner = engine.clone();
+            let round = tokio::task::spawn_blocking(move || (run_errands(&runner, &mut due), due));
             let Ok((outcome, rest)) = round.await else { return };
             due = rest;
             match outcome {
@@ -43,15 +44,16 @@ pub async fn run(engine: Arc<Engine>) {
     }
 }
 
-/// Releases from the front of `due` until the batch is full, and gives the ticket to wait for.
-fn release(engine: &Engine, due: &mut VecDeque<Hold>) -> Result<Option<Ticket>, StoreError> {
+/// Runs errands from the front of `due` until the batch is full, and gives the ticket to wait for.
+fn run_errands(engine: &Engine, due: &mut VecDeque<Errand>) -> Result<Option<Ticket>, StoreError> {
     let mut buffer = Vec::new();
-    while let Some(hold) = due.pop_front() {
-        let record = engine.reader.known_record(hold.position, &mut buffer)?;
-        let mut broker = engine.lock();
-        broker.release(hold, record, now());
-        if broker.is_backlogged() {
-            break;
+    while !engine.lock().is_backlogged()
+        && let Some(errand) = due.pop_front()
+    {
+        match engine.run_errand(errand, &mut buffer) {
+            Ok(()) => {}
+            Err(ColdError::Refused(refusal)) => tracing::warn!("a dead letter stays in its queue: {refusal}"),
+            Err(ColdError::Store(error)) => return Err(error),
         }
     }
     Ok(engine.lock().ticket())

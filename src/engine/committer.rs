@@ -3,8 +3,7 @@
 
 use std::sync::mpsc;
 
-use apogee_broker::commit::Snapshot;
-use apogee_store::{Appended, Batch, EntryKind, Log, LogPoint, Origin, StoreError};
+use apogee_store::{Appended, Batch, EntryKind, Log, LogPoint, Origin, Snapshot, StoreError};
 
 use super::{Engine, now};
 use crate::config::Flush;

@@ -1,18 +1,32 @@
-//! The broker's events for one connection.
+//! What the broker, or another connection, has for one connection.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apogee_broker::Event;
+use apogee_store::Position;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
-/// Bounded by what the connection itself holds: a wake for each waiting pull, a notice for each group.
+/// Each part is bounded by what it is about: waiting pulls, groups, open transactions, and requests
+/// that other connections are waiting on.
 #[derive(Default)]
 pub struct Mail {
     pub woken: Vec<u64>,
     pub rebalances: BTreeSet<Arc<str>>,
+    pub checks: BTreeSet<Position>,
+    pub relays: Vec<Relay>,
 }
+
+/// A request to pass on to the client.
+pub struct Relay {
+    pub write: WriteRequest,
+    /// Told whether the client accepted it.
+    pub answered: oneshot::Sender<bool>,
+}
+
+/// Appends the request, under the id that its connection chooses.
+pub type WriteRequest = Box<dyn FnOnce(&mut Vec<u8>, i32) + Send>;
 
 #[derive(Default)]
 pub struct Mailbox {
@@ -25,8 +39,18 @@ impl Mailbox {
         match event {
             Event::Wake(watch) => self.mail.lock().woken.push(watch.token),
             Event::Rebalance { group, .. } => drop(self.mail.lock().rebalances.insert(group)),
+            Event::CheckTransaction { position, .. } => drop(self.mail.lock().checks.insert(position)),
         }
         self.posted.notify_one();
+    }
+
+    pub fn relay(&self, write: WriteRequest) -> oneshot::Receiver<bool> {
+        let (answered, answer) = oneshot::channel();
+        let relays = &mut self.mail.lock().relays;
+        relays.retain(|relay| !relay.answered.is_closed());
+        relays.push(Relay { write, answered });
+        self.posted.notify_one();
+        answer
     }
 
     /// Dropping the future loses nothing.

@@ -7,6 +7,7 @@
 //! Lock order: the engine's lock, then a mailbox's. No I/O happens under either.
 
 mod clock;
+mod cold;
 mod committer;
 mod mailbox;
 mod ticket;
@@ -17,15 +18,16 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use anyhow::Context;
-use apogee_broker::{Broker, ConnectionId, Event, Refusal, Settings, Stop};
-use apogee_store::{Checkpoints, Disk, Log, LogOptions, LogReader, Millis, PageMiss, StoreError, StoreId};
+use apogee_broker::{Broker, ConnectionId, Settings};
+use apogee_store::{Checkpoints, Disk, Log, LogOptions, LogReader, Millis, StoreError, StoreId};
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 pub use clock::now;
-pub use mailbox::{Mail, Mailbox};
+pub use cold::ColdError;
+pub use mailbox::{Mail, Mailbox, Relay};
 pub use ticket::Ticket;
 
 use crate::config::Flush;
@@ -57,15 +59,6 @@ struct Core {
     snapshot_order: Option<committer::SnapshotOrder>,
     stopping: bool,
     failure: Option<StoreError>,
-}
-
-/// Why a request that may read the disk has no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum ColdError {
-    #[error(transparent)]
-    Refused(Refusal),
-    #[error(transparent)]
-    Store(#[from] StoreError),
 }
 
 /// What runs beside the connections.
@@ -142,24 +135,9 @@ impl Engine {
         Locked { engine: self, core: self.core.lock() }
     }
 
-    /// Makes a request of the broker, loading index pages for it as needed. This can block.
-    pub fn ask_cold<T>(
-        &self,
-        mut request: impl FnMut(&mut Broker) -> Result<T, Stop>,
-    ) -> Result<T, ColdError> {
-        loop {
-            let outcome = request(&mut self.lock());
-            match outcome {
-                Ok(answer) => return Ok(answer),
-                Err(Stop::Refused(refusal)) => return Err(ColdError::Refused(refusal)),
-                Err(Stop::Cold(miss)) => self.load_page(miss)?,
-            }
-        }
-    }
-
-    /// This can block.
-    pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
-        self.checkpoints.load_page(miss)
+    pub fn mailbox_of(&self, client_id: &str) -> Option<Arc<Mailbox>> {
+        let core = self.core.lock();
+        core.mailboxes.get(&core.broker.connection_of(client_id)?).cloned()
     }
 
     pub fn connect(&self) -> (ConnectionId, Arc<Mailbox>) {
@@ -228,9 +206,7 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let Core { broker, mailboxes, armed, .. } = &mut *self.core;
         for event in broker.take_events() {
-            let (Event::Wake(apogee_broker::Watch { connection, .. }) | Event::Rebalance { connection, .. }) =
-                event;
-            if let Some(mailbox) = mailboxes.get(&connection) {
+            if let Some(mailbox) = mailboxes.get(&event.connection()) {
                 mailbox.post(event);
             }
         }

@@ -47,7 +47,7 @@ fn checkpoint(engine: &Engine, syncer: &Syncer) -> Result<Option<LogPoint>, Stor
     let Ok((point, snapshot)) = delivery.recv() else { return Ok(None) };
 
     syncer.sync(point.position)?;
-    engine.checkpoints.save(point, &snapshot.state, &snapshot.index)?;
+    engine.checkpoints.save(point, &snapshot)?;
     engine.lock().snapshot_saved(&snapshot);
     Ok(Some(point))
 }

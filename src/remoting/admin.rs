@@ -1,30 +1,66 @@
 //! What `mqadmin` asks of the broker.
 
-use apogee_broker::{GroupConfig, Permission, TopicConfig};
+use apogee_broker::{GroupConfig, Permission, ResetTarget, TopicConfig};
+use apogee_store::{Millis, QueueOffset};
 use apogee_wire::PROTOCOL_VERSION;
-use apogee_wire::body::{self, GroupList, IntegerKeys, RuntimeInfo};
+use apogee_wire::body::{self, GroupList, IntegerKeys, Queue, RuntimeInfo, write_offset_table};
 use apogee_wire::code::response;
 
 use super::reply::{Answer, Failure, Reply};
+use super::session::ColdWork;
 use super::{Link, Request};
 use crate::engine::now;
 
 pub fn put_topic(link: &Link, request: &Request) -> Answer {
     let fields = &request.header.fields;
-    // Every topic takes every kind of message, and a message type asks for nothing more.
-    let mut attributes = fields.get("attributes").into_iter().flat_map(|attributes| attributes.split(','));
-    if attributes.any(|attribute| !attribute.starts_with("+message.type=")) {
-        return Err(Failure::bad_request(
-            "message.type is the only topic attribute that is supported".into(),
-        ));
+    let (name, mut broker) = (fields.text("topic")?, link.engine().lock());
+    let mut by_priority = broker.topic_config(name).is_some_and(|config| config.by_priority);
+    // Every topic takes every kind of message, so only one type changes anything.
+    for attribute in fields.get("attributes").into_iter().flat_map(|attributes| attributes.split(',')) {
+        let unsupported =
+            || Failure::bad_request("message.type is the only topic attribute that is supported".into());
+        by_priority = attribute.strip_prefix("+message.type=").ok_or_else(unsupported)? == "PRIORITY";
     }
     let config = TopicConfig {
         read_queues: fields.required("readQueueNums")?,
         write_queues: fields.required("writeQueueNums")?,
         permission: Permission(fields.required("perm")?),
+        by_priority,
     };
-    link.engine().lock().put_topic(fields.text("topic")?, config, now())?;
+    broker.put_topic(name, config, now())?;
     Ok(Reply::default())
+}
+
+pub fn delete_topic(link: &Link, request: &Request) -> Answer {
+    link.engine().lock().delete_topic(request.header.fields.text("topic")?);
+    Ok(Reply::default())
+}
+
+pub fn reset_offsets(request: &Request) -> Result<ColdWork<Answer>, Failure> {
+    let fields = &request.header.fields;
+    let (group, topic) = (fields.text("group")?.to_owned(), fields.text("topic")?.to_owned());
+    let given =
+        |name| fields.optional::<i64>(name).map(|value| value.and_then(|value| u64::try_from(value).ok()));
+    let queue = given("queueId")?.map(|queue| queue.min(u32::MAX.into()) as u32);
+    let target = match (
+        given("offset")?.filter(|_| queue.is_some()),
+        u64::try_from(fields.required::<i64>("timestamp")?),
+    ) {
+        (Some(offset), _) => ResetTarget::Offset(QueueOffset(offset)),
+        (None, Ok(time)) => ResetTarget::Time(Millis(time)),
+        (None, Err(_)) => ResetTarget::End,
+    };
+    // A request for one queue leaves the flag unset, and means it all the same.
+    let may_skip = queue.is_some() || fields.flag("isForce") != Some(false);
+    Ok(Box::new(move |link| {
+        let offsets =
+            link.engine().ask_cold(|broker| broker.reset_offsets(&group, &topic, queue, target, may_skip))?;
+        let (broker_name, mut body) = (&link.engine().settings.broker, Vec::new());
+        let queue =
+            |queue| Queue { broker_name: broker_name.clone(), queue_id: queue as i32, topic: topic.clone() };
+        write_offset_table(&mut body, offsets.into_iter().map(|(number, offset)| (queue(number), offset.0)));
+        Ok(Reply::bytes(body))
+    }))
 }
 
 pub fn put_group(link: &Link, request: &Request) -> Answer {

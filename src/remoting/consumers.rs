@@ -16,9 +16,13 @@ use crate::engine::{ColdError, now};
 
 /// One client can run many consumers. A refusal of one does not keep the others out.
 pub fn heartbeat(link: &Link, request: &Request) -> Answer {
-    let Heartbeat { client_id, consumers } = request.json()?;
+    let Heartbeat { client_id, consumers, producers } = request.json()?;
     let client_id: Arc<str> = client_id.into();
+    link.engine().lock().introduce(link.id, &client_id)?;
     let mut outcome = Ok(());
+    for producer in &producers {
+        outcome = outcome.and(link.engine().lock().register_producer(link.id, &producer.group, now()));
+    }
     for data in &consumers {
         let joined = consumer(&client_id, data)
             .and_then(|consumer| link.engine().lock().heartbeat(link.id, &data.group, consumer, now()));
@@ -51,6 +55,9 @@ pub fn check_subscription(request: &Request) -> Answer {
 
 pub fn unregister(link: &Link, request: &Request) -> Answer {
     let fields = &request.header.fields;
+    if let Some(group) = fields.get("producerGroup") {
+        link.engine().lock().unregister_producer(link.id, group);
+    }
     if let Some(group) = fields.get("consumerGroup") {
         link.engine().lock().unregister(group, fields.text("clientID")?);
     }
@@ -106,7 +113,7 @@ pub fn send_back(request: &Request) -> Result<ColdWork<Answer>, Failure> {
     let max_retries = request.max_retries("maxReconsumeTimes")?;
     Ok(Box::new(move |link| {
         let (engine, mut buffer) = (link.engine(), Vec::new());
-        let request = SendBack { group: &group, position, delay_level, max_retries };
+        let request = SendBack { connection: link.id, group: &group, position, delay_level, max_retries };
         let found = engine.reader.record(position, &mut buffer).map_err(ColdError::from);
         match found.and_then(|found| engine.ask_cold(|broker| broker.send_back(request, found, now()))) {
             Ok(()) => Ok(Reply::default()),

@@ -10,10 +10,16 @@ mod listener;
 mod lookup;
 mod name_server;
 mod outbox;
+mod polls;
+mod pop;
 mod pull;
+mod queues;
+mod recall;
+mod replies;
 mod reply;
 mod send;
 mod session;
+mod transactions;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;

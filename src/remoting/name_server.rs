@@ -98,3 +98,14 @@ fn broker_data(link: &Link) -> BrokerData {
         broker_addrs: BTreeMap::from([(BrokerData::MASTER_ID, link.broker_address())]),
     }
 }
+
+/// A route is never stored, so it is gone exactly when its topic is.
+pub fn delete_route(link: &Link, request: &Request) -> Answer {
+    match link.engine().lock().topic_config(request.header.fields.text("topic")?) {
+        None => Ok(Reply::default()),
+        Some(_) => Err(Failure::Error(
+            response::NO_PERMISSION,
+            "the topic exists on the broker, so its route stays; delete it there, and stop its producers first".into(),
+        )),
+    }
+}

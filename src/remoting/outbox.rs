@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use apogee_broker::{Sent, Settings};
+use apogee_broker::Settings;
 
-use super::send::write_acknowledgement;
+use super::send::Acknowledgement;
 use crate::engine::Ticket;
 
 /// With this much unsent, a connection's requests wait.
@@ -26,8 +26,7 @@ pub struct Outbox {
 
 struct Waiting {
     ticket: Ticket,
-    /// These name positions, so they can be written only after the commit.
-    acknowledgements: Vec<(i32, Sent)>,
+    acknowledgements: Vec<Acknowledgement>,
     frames: Vec<u8>,
 }
 
@@ -60,8 +59,8 @@ impl Outbox {
         }
     }
 
-    pub fn acknowledge(&mut self, ticket: &Ticket, opaque: i32, sent: Sent) {
-        self.waiting_for(ticket).acknowledgements.push((opaque, sent));
+    pub fn acknowledge(&mut self, ticket: &Ticket, acknowledgement: Acknowledgement) {
+        self.waiting_for(ticket).acknowledgements.push(acknowledgement);
     }
 
     fn waiting_for(&mut self, ticket: &Ticket) -> &mut Waiting {
@@ -82,16 +81,8 @@ impl Outbox {
     /// Makes ready all whose batch is committed.
     pub fn release(&mut self) {
         while let Some(done) = self.waiting.pop_front_if(|waiting| waiting.ticket.is_committed()) {
-            for (opaque, sent) in &done.acknowledgements {
-                let positions = done.ticket.positions(&sent.slots);
-                write_acknowledgement(
-                    &mut self.ready,
-                    *opaque,
-                    sent,
-                    positions,
-                    self.store_host,
-                    &self.settings,
-                );
+            for acknowledgement in &done.acknowledgements {
+                acknowledgement.write(&mut self.ready, &done.ticket, self.store_host, &self.settings);
             }
             self.ready.extend_from_slice(&done.frames);
         }

@@ -72,6 +72,8 @@ impl From<Refusal> for Failure {
             Reason::BadExpression => response::BAD_EXPRESSION,
             Reason::BadMessage => response::ILLEGAL_MESSAGE,
             Reason::Full => response::UNAVAILABLE,
+            Reason::NoLease => return Self::Negative(response::NO_MESSAGE, text),
+            Reason::Superseded => return Self::Negative(response::SYSTEM_ERROR, text),
         };
         Self::Error(code, text)
     }

@@ -6,11 +6,12 @@ use std::ops::Range;
 
 use apogee_broker::{Asker, Destination, Draft, Reason, Sent, Settings, Submission, limits};
 use apogee_store::{Millis, Position};
-use apogee_wire::FrameWriter;
 use apogee_wire::code::{request, response};
 use apogee_wire::message::{BatchItem, OffsetId, properties};
+use apogee_wire::{FieldError, FrameWriter};
 
 use super::outbox::Outbox;
+use super::recall::Stub;
 use super::reply::{Failure, ReplyTo};
 use super::{Link, Request};
 use crate::engine::{self, Ticket};
@@ -55,6 +56,38 @@ const SHORT: FieldNames = FieldNames {
     batch: "m",
 };
 
+fn names(request: &Request) -> &'static FieldNames {
+    if matches!(request.header.code, request::SEND | request::SEND_REPLY) { &LONG } else { &SHORT }
+}
+
+/// A negative count is no count.
+#[inline]
+fn count(request: &Request, name: &'static str) -> Result<Option<u32>, FieldError> {
+    Ok(request.header.fields.optional::<i32>(name)?.and_then(|count| count.try_into().ok()))
+}
+
+pub fn topic<'a>(request: &Request<'a>) -> Result<Cow<'a, str>, FieldError> {
+    request.header.fields.shared(names(request).topic)
+}
+
+pub fn submission<'a, 'r>(
+    link: &Link,
+    request: &'r Request<'a>,
+    now: Millis,
+) -> Result<Submission<'a, 'r>, FieldError> {
+    let (names, fields) = (names(request), &request.header.fields);
+    Ok(Submission {
+        body: request.body,
+        properties: fields.get(names.properties).unwrap_or_default(),
+        flag: fields.optional(names.flag)?.unwrap_or(0),
+        sys_flag: fields.optional(names.sys_flag)?.unwrap_or(0),
+        born_at: fields.optional::<i64>(names.born_at)?.map_or(now, |time| Millis(time as u64)),
+        born_host: link.born_host(),
+        store_host: link.store_host(),
+        reconsume_times: count(request, names.reconsume_times)?.unwrap_or(0),
+    })
+}
+
 /// Room for this many is taken at once, since growing step by step showed in profiles.
 const USUAL_RUN: usize = 64;
 
@@ -87,22 +120,9 @@ impl<'a> Sends<'a> {
     }
 
     pub fn add(&mut self, link: &Link, request: &Request<'a>) -> Result<(), Failure> {
-        let names = if request.header.code == request::SEND { &LONG } else { &SHORT };
-        let fields = &request.header.fields;
-        let count = |name| {
-            fields.optional::<i32>(name).map(|count| count.and_then(|count| u32::try_from(count).ok()))
-        };
+        let (names, fields) = (names(request), &request.header.fields);
         let now = *self.now.get_or_insert_with(engine::now);
-        let whole = Submission {
-            body: request.body,
-            properties: fields.get(names.properties).unwrap_or_default(),
-            flag: fields.optional(names.flag)?.unwrap_or(0),
-            sys_flag: fields.optional(names.sys_flag)?.unwrap_or(0),
-            born_at: fields.optional::<i64>(names.born_at)?.map_or(now, |time| Millis(time as u64)),
-            born_host: link.born_host(),
-            store_host: link.store_host(),
-            reconsume_times: count(names.reconsume_times)?.unwrap_or(0),
-        };
+        let whole = submission(link, request, now)?;
         if self.sends.capacity() == 0 {
             self.sends.reserve(USUAL_RUN);
             self.drafts.reserve(USUAL_RUN);
@@ -110,9 +130,9 @@ impl<'a> Sends<'a> {
         let first = self.drafts.len();
         let mut send = Send {
             reply_to: ReplyTo::of(request),
-            topic: fields.shared(names.topic)?,
-            queue: count(names.queue)?,
-            queues_if_new: count(names.queues_if_new)?,
+            topic: topic(request)?,
+            queue: count(request, names.queue)?,
+            queues_if_new: count(request, names.queues_if_new)?,
             asker: request.asker(),
             max_retries: request.max_retries(names.max_retries)?,
             drafts: first..first,
@@ -158,17 +178,23 @@ impl<'a> Sends<'a> {
         let mut broker = link.engine().lock();
         let outcomes: Vec<_> = (self.sends.iter())
             .map(|&Send { ref topic, queue, queues_if_new, asker, max_retries, ref drafts, .. }| {
-                let to = Destination { topic, queue, queues_if_new, asker, max_retries };
+                let to = Destination { connection: link.id, topic, queue, queues_if_new, asker, max_retries };
                 broker.send(to, &mut self.drafts[drafts.clone()], now)
             })
             .collect();
         let (ticket, backlogged) = (broker.ticket(), broker.is_backlogged());
         drop(broker);
 
-        for (Send { reply_to, .. }, outcome) in self.sends.drain(..).zip(outcomes) {
+        for (Send { reply_to, topic, drafts, .. }, outcome) in self.sends.drain(..).zip(outcomes) {
             match (outcome, reply_to.0) {
                 (Ok(sent), Some(opaque)) => {
-                    outbox.acknowledge(ticket.as_ref().expect("a message is staged"), opaque, sent)
+                    let id = || self.drafts[drafts.start].unique_id().unwrap_or("-");
+                    let recall =
+                        sent.due.map(|due| Stub::new(&topic, &link.engine().settings.broker, due, id()));
+                    outbox.acknowledge(
+                        ticket.as_ref().expect("a message is staged"),
+                        Acknowledgement { opaque, sent, recall },
+                    );
                 }
                 (Ok(_), None) => {}
                 (Err(refusal), _) => reply_to.write(link, Err(refusal.into()), outbox.after(ticket.as_ref())),
@@ -179,26 +205,32 @@ impl<'a> Sends<'a> {
     }
 }
 
-pub fn write_acknowledgement(
-    out: &mut Vec<u8>,
+/// The answer to a send. It names positions, so it can be written only after the commit.
+pub struct Acknowledgement {
     opaque: i32,
-    sent: &Sent,
-    positions: &[Position],
-    store_host: SocketAddrV4,
-    settings: &Settings,
-) {
-    let id = |position: &Position| OffsetId::new(store_host, position.0);
-    let frame = FrameWriter::response(out, response::OK, opaque, None);
-    let frame = match positions {
-        [position] => frame.text("msgId", id(position).as_str()),
-        _ => {
-            let mut ids = String::new();
-            positions.iter().for_each(|position| ids.extend([",", id(position).as_str()]));
-            frame.text("msgId", &ids[1..])
+    sent: Sent,
+    recall: Option<Stub>,
+}
+
+impl Acknowledgement {
+    pub fn write(&self, out: &mut Vec<u8>, ticket: &Ticket, store_host: SocketAddrV4, settings: &Settings) {
+        let positions = ticket.positions(&self.sent.slots);
+        let id = |position: &Position| OffsetId::new(store_host, position.0);
+        let mut frame = FrameWriter::response(out, response::OK, self.opaque, None);
+        frame = match positions {
+            [position] => frame.text("msgId", id(position).as_str()),
+            _ => {
+                let mut ids = String::new();
+                positions.iter().for_each(|position| ids.extend([",", id(position).as_str()]));
+                frame.text("msgId", &ids[1..])
+            }
+        };
+        if let Some(stub) = &self.recall {
+            frame = frame.text("recallHandle", &stub.handle(positions[0]));
         }
-    };
-    (frame.number("queueId", sent.queue).number("queueOffset", sent.offset.0))
-        .text(properties::REGION, &settings.region)
-        .text(properties::TRACE_ON, settings.trace_on_text())
-        .finish();
+        (frame.number("queueId", self.sent.queue).number("queueOffset", self.sent.offset.0))
+            .text(properties::REGION, &settings.region)
+            .text(properties::TRACE_ON, settings.trace_on_text())
+            .finish();
+    }
 }

@@ -1,18 +1,25 @@
 //! A connection's state, and the way from each request to its handler.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use apogee_store::Position;
 use apogee_wire::code::{request, response};
 use apogee_wire::{Frame, FrameWriter, Header};
+use foldhash::HashMap;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::outbox::Outbox;
-use super::pull::{OpenPull, Pulls, Step};
+use super::polls::{Poll, Polls, Step};
 use super::reply::{Answer, Failure, ReplyTo};
 use super::send::Sends;
-use super::{Link, Port, Request, admin, consumers, lookup, name_server};
-use crate::engine::{Mail, Mailbox, Ticket};
+use super::{
+    Link, Port, Request, admin, consumers, lookup, name_server, pop, pull, queues, recall, replies,
+    transactions,
+};
+use crate::engine::{Mail, Mailbox, Relay, Ticket};
 
 /// Requests of one connection that can wait for the disk at once.
 const COLD_REQUESTS: usize = 16;
@@ -23,10 +30,13 @@ pub type ColdWork<T> = Box<dyn FnOnce(&Link) -> T + Send>;
 /// How cold work ends.
 pub enum Warmed {
     Answer(ReplyTo, Answer),
-    /// Ready to be sent.
-    Frame(Vec<u8>),
-    /// The pull can now go on.
-    Pull(Box<OpenPull>),
+    /// Ready to be sent, after the next commit if it is tentative.
+    Frame {
+        frame: Vec<u8>,
+        is_tentative: bool,
+    },
+    /// It can now go on.
+    Poll(Box<Poll>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,8 +54,13 @@ pub struct Session {
     port: Port,
     mailbox: Arc<Mailbox>,
     outbox: Outbox,
-    pulls: Pulls,
+    polls: Polls,
     lookups: name_server::Lookups,
+    /// Transactions to ask this client about.
+    checks: BTreeSet<Position>,
+    /// Requests that we sent on behalf of other connections, by their ids.
+    relayed: HashMap<i32, oneshot::Sender<bool>>,
+    last_relay: i32,
     cold: JoinSet<Warmed>,
     /// The open batch was full; nothing more is taken in until it is committed.
     backlog: Option<Ticket>,
@@ -55,14 +70,17 @@ pub struct Session {
 impl Session {
     pub fn new(link: Link, port: Port, mailbox: Arc<Mailbox>) -> Self {
         let outbox = Outbox::new(link.store_host(), link.engine().settings.clone());
-        let (pulls, cold) = (Pulls::default(), JoinSet::new());
+        let (polls, cold) = (Polls::default(), JoinSet::new());
         Self {
             link,
             port,
             mailbox,
             outbox,
-            pulls,
+            polls,
             lookups: Default::default(),
+            checks: BTreeSet::new(),
+            relayed: HashMap::default(),
+            last_relay: 0,
             cold,
             backlog: None,
             broken: false,
@@ -87,11 +105,11 @@ impl Session {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.pulls.next_deadline()
+        self.polls.next_deadline()
     }
 
     pub fn expire(&mut self, now: Instant) {
-        self.pulls.expire(&self.link, now);
+        self.polls.expire(&self.link, now);
     }
 
     /// Waits for anything but the socket. Dropping the future loses nothing.
@@ -107,8 +125,15 @@ impl Session {
         }
     }
 
-    fn deliver(&mut self, Mail { woken, rebalances }: Mail) {
-        self.pulls.wake(&woken);
+    fn deliver(&mut self, Mail { woken, rebalances, checks, relays }: Mail) {
+        self.checks.extend(checks);
+        for Relay { write, answered } in relays {
+            self.relayed.retain(|_, earlier| !earlier.is_closed());
+            self.last_relay = self.last_relay % i32::MAX + 1;
+            self.relayed.insert(self.last_relay, answered);
+            write(self.outbox.ready(), self.last_relay);
+        }
+        self.polls.wake(&woken);
         for group in rebalances {
             FrameWriter::one_way(self.outbox.ready(), request::REBALANCE)
                 .text("consumerGroup", &group)
@@ -119,8 +144,11 @@ impl Session {
     fn resume(&mut self, warmed: Warmed) {
         match warmed {
             Warmed::Answer(to, answer) => self.answer(to, answer),
-            Warmed::Frame(frame) => self.outbox.ready().extend_from_slice(&frame),
-            Warmed::Pull(pull) => self.pulls.retry(*pull),
+            Warmed::Frame { frame, is_tentative } => {
+                let ticket = is_tentative.then(|| self.link.engine().lock().ticket()).flatten();
+                self.outbox.after(ticket.as_ref()).extend_from_slice(&frame);
+            }
+            Warmed::Poll(poll) => self.polls.retry(*poll),
         }
     }
 
@@ -128,10 +156,15 @@ impl Session {
     pub fn advance(&mut self, input: &mut Vec<u8>) -> Progress {
         self.outbox.release();
         self.backlog.take_if(|ticket| ticket.is_committed());
+        // Checks leave half the room to this client's own requests, among them its answers.
         while self.has_room()
-            && let Some(pull) = self.pulls.next_runnable()
+            && self.cold.len() < COLD_REQUESTS / 2
+            && let Some(position) = self.checks.pop_first()
         {
-            self.run_pull(pull);
+            self.spawn(Box::new(move |link| match transactions::check(link, position) {
+                Ok(frame) => Warmed::Frame { frame, is_tentative: false },
+                Err(error) => Warmed::Answer(ReplyTo(None), Err(error.into())),
+            }));
         }
 
         let mut rest = &input[..];
@@ -142,6 +175,10 @@ impl Session {
             }
             if !self.has_room() {
                 break Progress::Stalled;
+            }
+            if let Some(poll) = self.polls.next_runnable() {
+                self.run_poll(poll);
+                continue;
             }
             let before = rest;
             let request = match next_request(&mut rest) {
@@ -177,8 +214,10 @@ impl Session {
     }
 
     fn handle(&mut self, request: &Request) {
-        // The only requests that we send are one-way, yet Go answers some of them.
         if request.header.is_response() {
+            // Go also answers some one-way requests, which nobody waits for.
+            let waiting = self.relayed.remove(&request.header.opaque);
+            let _ = waiting.map(|waiting| waiting.send(request.header.code == response::OK));
             return;
         }
         let (link, to) = (&self.link, ReplyTo::of(request));
@@ -187,12 +226,31 @@ impl Session {
             request::CLUSTER => name_server::cluster(link),
             request::LIST_TOPICS => name_server::topics(link),
             request::GET_KV => name_server::key_value(),
+            request::DELETE_ROUTE => name_server::delete_route(link, request),
             code if self.port == Port::NameServer => Err(Failure::unsupported(code, "name server")),
 
-            request::PULL | request::LITE_PULL => match OpenPull::parse(link, request) {
-                Ok(pull) => return self.run_pull(pull),
+            request::PULL | request::LITE_PULL => return self.start_poll(to, pull::parse(link, request)),
+            request::POP => return self.start_poll(to, pop::parse(link, request)),
+            request::ACK => pop::ack(link, request),
+            request::BATCH_ACK => pop::ack_batch(link, request),
+            request::CHANGE_INVISIBLE_TIME => pop::change_invisible_time(link, request),
+            request::LOCK_QUEUES => queues::lock(link, request),
+            request::UNLOCK_QUEUES => queues::unlock(link, request),
+            request::ASSIGNMENT => queues::assignment(link, request),
+            request::SET_CONSUME_MODE => queues::set_consume_mode(link, request),
+
+            request::END_TRANSACTION => match transactions::end(request) {
+                Ok((position, work)) if link.engine().reader.is_in_memory(position) => work(link),
+                parsed => return self.answer_cold(to, parsed.map(|(_, work)| work)),
+            },
+            request::RECALL => return self.answer_cold(to, recall::recall(request)),
+            request::SEND_REPLY | request::SEND_REPLY_COMPACT => match replies::relay(link, request) {
+                Ok(relayed) => {
+                    return drop(self.cold.spawn(async move { Warmed::Answer(to, relayed.await) }));
+                }
                 Err(failure) => Err(failure),
             },
+
             request::HEARTBEAT => consumers::heartbeat(link, request),
             request::UNREGISTER => consumers::unregister(link, request),
             request::GROUP_MEMBERS => consumers::members(link, request),
@@ -204,9 +262,12 @@ impl Session {
             request::MIN_OFFSET => lookup::queue_offset(link, request, |offsets| offsets.start),
             request::MAX_OFFSET => lookup::queue_offset(link, request, |offsets| offsets.end),
             request::OFFSET_AT_TIME => return self.answer_cold(to, lookup::offset_at_time(request)),
+            request::FIND_BY_KEY => return self.answer_cold(to, lookup::by_key(request)),
             request::VIEW_MESSAGE => return self.answer_cold(to, lookup::message(request)),
 
             request::PUT_TOPIC => admin::put_topic(link, request),
+            request::DELETE_TOPIC => admin::delete_topic(link, request),
+            request::RESET_OFFSETS => return self.answer_cold(to, admin::reset_offsets(request)),
             request::PUT_GROUP => admin::put_group(link, request),
             request::GROUPS_OF_TOPIC => admin::groups_of_topic(link, request),
             request::RUNTIME_INFO => admin::runtime_info(link),
@@ -215,8 +276,15 @@ impl Session {
         self.answer(to, answer);
     }
 
-    fn run_pull(&mut self, pull: OpenPull) {
-        match self.pulls.run(&self.link, pull, self.outbox.ready()) {
+    fn start_poll(&mut self, to: ReplyTo, poll: Result<Poll, Failure>) {
+        match poll {
+            Ok(poll) => self.run_poll(poll),
+            Err(failure) => self.answer(to, Err(failure)),
+        }
+    }
+
+    fn run_poll(&mut self, poll: Poll) {
+        match self.polls.run(&self.link, poll, &mut self.outbox) {
             Step::Done => {}
             Step::Failed(to, failure) => self.answer(to, Err(failure)),
             Step::Cold(work) => self.spawn(work),
@@ -263,7 +331,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.pulls.abandon(&self.link);
+        self.polls.abandon(&self.link);
         self.link.engine().disconnect(self.link.id);
     }
 }

@@ -80,7 +80,8 @@ async fn a_bad_request_is_refused_and_the_connection_goes_on() {
 #[tokio::test]
 async fn every_request_with_arbitrary_fields_is_answered() {
     const NAMES: &str = "topic b consumerGroup group queueId e queueOffset offset commitOffset maxMsgNums sysFlag \
-        timestamp delayLevel readQueueNums writeQueueNums perm clientID subscription properties reconsumeTimes";
+        timestamp delayLevel readQueueNums writeQueueNums perm clientID subscription properties reconsumeTimes \
+ key maxNum beginTimestamp endTimestamp invisibleTime extraInfo producerGroup commitLogOffset commitOrRollback";
     const VALUES: [&str; 12] = [
         "t",
         "%RETRY%t",
@@ -98,7 +99,9 @@ async fn every_request_with_arbitrary_fields_is_answered() {
     let directory = tempdir().unwrap();
     let server = Server::start(directory.path(), &["--flush", "async"]);
     let (connection, mut random) = (&mut server.connect().await, fastrand::Rng::with_seed(1));
-    let codes: Vec<_> = (10..50).chain([105, 106, 200, 206, 300, 310, 320, 361]).collect();
+    let codes: Vec<_> = (10..50)
+        .chain([105, 106, 200, 206, 215, 216, 222, 300, 310, 320, 324, 361, 370, 200_050, 200_051, 200_053])
+        .collect();
     let mut successes = 0;
     for _ in 0..5000 {
         let request = connection.request(codes[random.usize(..codes.len())], 0);

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use apogee_client::{Acknowledgement, Connection, Error, Outgoing, Pull};
+use apogee_client::{Acknowledgement, Connection, Error, Filter, Outgoing, Pull};
 use rustix::process::{Pid, Signal, kill_process};
 
 pub fn apogee() -> Command {
@@ -66,7 +66,15 @@ impl Drop for Server {
 }
 
 pub fn outgoing(topic: &str, queue: u32) -> Outgoing<'_> {
-    Outgoing { group: "p", broker_name: "broker-a", topic, queue, properties: "", batch: false }
+    Outgoing {
+        group: "p",
+        broker_name: "broker-a",
+        topic,
+        queue,
+        properties: "",
+        batch: false,
+        transactional: false,
+    }
 }
 
 pub fn pull(queue: u32, offset: u64) -> Pull<'static> {
@@ -76,7 +84,7 @@ pub fn pull(queue: u32, offset: u64) -> Pull<'static> {
         queue,
         offset,
         max_messages: 256,
-        tags: "*",
+        filter: Filter::Tags("*"),
         wait: Duration::ZERO,
         commit: None,
     }
@@ -94,7 +102,9 @@ pub async fn send(
 /// The bodies in the next response, which must be a pull's.
 pub async fn pulled(connection: &mut Connection) -> Vec<Vec<u8>> {
     connection
-        .response(|response| response.pulled()?.map(|message| Ok(message?.body.bytes().to_vec())).collect())
+        .response(|response| {
+            response.pulled()?.messages.map(|message| Ok(message?.body.bytes().to_vec())).collect()
+        })
         .await
         .unwrap()
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use apogee_client::{Connection, Outgoing, Pull};
+use apogee_client::{Connection, Filter, Outgoing, Pull};
 use apogee_wire::FrameWriter;
 use apogee_wire::code::{request, response};
 use tempfile::tempdir;
@@ -53,7 +53,7 @@ async fn a_waiting_pull_ends_with_a_wanted_message_or_with_its_time() {
     let (mut producer, mut consumer) = (server.connect().await, server.connect().await);
     producer.put_topic("t", 2).await.unwrap();
 
-    consumer.pull(1, Pull { wait: LONG, tags: "wanted", ..pull(0, 0) });
+    consumer.pull(1, Pull { wait: LONG, filter: Filter::Tags("wanted"), ..pull(0, 0) });
     consumer.pull(2, Pull { wait: Duration::from_millis(20), ..pull(1, 0) });
     assert_eq!(outcome(&mut consumer).await.0, response::NOTHING_NEW);
     for tag in ["other", "wanted"] {
@@ -94,7 +94,7 @@ async fn a_consumer_that_stops_reading_holds_up_nobody_and_loses_nothing() {
     (0..64).for_each(|opaque| slow.pull(opaque, pull(0, 0)));
     let mut answers = 0;
     while answers < 64 {
-        slow.exchange(|response| response.pulled().map(|messages| answers += messages.count()))
+        slow.exchange(|response| response.pulled().map(|pulled| answers += pulled.messages.count()))
             .await
             .unwrap();
         if answers < 4 {
@@ -104,11 +104,44 @@ async fn a_consumer_that_stops_reading_holds_up_nobody_and_loses_nothing() {
     assert_eq!((answers, read_queue(&mut other, 0).await.len()), (64, 1));
 }
 
+#[tokio::test]
+async fn a_lookup_pages_through_every_match_before_and_after_a_checkpoint() {
+    let directory = tempdir().unwrap();
+    let mut expected = Vec::new();
+    for _ in 0..2 {
+        let mut server = Server::start(directory.path(), &["--flush", "async"]);
+        let connection = &mut server.connect().await;
+        for number in 0..300 {
+            let properties = if number % 3 == 0 { "KEYS\u{1}other" } else { "KEYS\u{1}other 订单" };
+            let sent =
+                send(connection, Outgoing { properties, ..outgoing("t", number % 4) }, b"m").await.unwrap();
+            expected.extend((number % 3 != 0).then_some(sent.position));
+        }
+        let mut found = Vec::new();
+        connection.find_by_key("t", "订单", |message| found.insert(0, message.position)).await.unwrap();
+        assert_eq!(found, expected);
+        assert!(server.terminate().success());
+    }
+}
+
 #[test]
 fn the_benchmark_runs_and_checks_each_kind_of_workload() {
     let directory = tempdir().unwrap();
     let server = Server::start(directory.path(), &[]);
-    let workloads = ["send", "batch", "through", "drain", "latency"];
+    let workloads = [
+        "send",
+        "batch",
+        "through",
+        "drain",
+        "latency",
+        "timers",
+        "transactions",
+        "pop",
+        "ordered",
+        "tags",
+        "sql",
+        "lookup",
+    ];
     let options = ["--broker", &server.broker, "--messages", "500", "--rounds", "1", "--json"];
     let output = apogee().arg("bench").args(workloads).args(options).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

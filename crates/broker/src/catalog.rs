@@ -6,11 +6,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use apogee_store::{Millis, QueueKey, QueueOffset, TopicId};
+use apogee_store::message::Message;
+use apogee_store::{Envelope, Millis, QueueKey, QueueOffset, Span, TopicId};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Filter;
+use crate::leases::{Leases, Terms};
+use crate::locks::Lock;
+use crate::resets::PendingReset;
 
 /// RocketMQ's permission bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,11 +45,18 @@ pub struct TopicConfig {
     pub read_queues: u32,
     pub write_queues: u32,
     pub permission: Permission,
+    /// Each queue is a level of priority, and POP serves the highest first.
+    pub by_priority: bool,
 }
 
 impl TopicConfig {
     pub const fn with_queues(queues: u32) -> Self {
-        Self { read_queues: queues, write_queues: queues, permission: Permission::READ_WRITE }
+        Self {
+            read_queues: queues,
+            write_queues: queues,
+            permission: Permission::READ_WRITE,
+            by_priority: false,
+        }
     }
 }
 
@@ -85,6 +96,33 @@ pub(crate) struct Group {
     pub offsets: HashMap<QueueKey, QueueOffset>,
     /// The client ids that share its queues, for the time just after a restart.
     pub members: BTreeSet<Arc<str>>,
+    pub locks: HashMap<QueueName, Lock>,
+    pub resets: HashMap<QueueName, PendingReset>,
+    /// No table here is empty.
+    pub leases: HashMap<QueueKey, Leases>,
+    /// The topics that it is assigned to POP, not to pull.
+    pub pop_topics: BTreeSet<Arc<str>>,
+}
+
+/// A queue as clients know it, which outlasts the deletion of its topic.
+pub(crate) type QueueName = (Arc<str>, u32);
+
+impl Group {
+    fn change_leases(&mut self, queue: QueueKey, change: impl FnOnce(&mut Leases)) {
+        let leases = self.leases.entry(queue).or_default();
+        change(leases);
+        self.offsets.insert(queue, leases.done_until());
+        if leases.by_offset.is_empty() {
+            self.leases.remove(&queue);
+        }
+    }
+
+    /// Only a running consumer has a place of its own to be moved from.
+    fn await_reset(&mut self, queue: QueueName, target: QueueOffset) {
+        if !self.members.is_empty() && !self.pop_topics.contains(&queue.0) {
+            self.resets.insert(queue, PendingReset { target, told: false });
+        }
+    }
 }
 
 /// How a group's members share its messages.
@@ -118,11 +156,63 @@ pub(crate) struct Subscription {
 /// A change to the catalog, as the log holds it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Fact {
-    Topic { name: Arc<str>, topic: Topic },
-    Group { name: Arc<str>, config: GroupConfig },
-    Subscription { group: Arc<str>, topic: Arc<str>, subscription: Subscription },
-    Offsets { group: Arc<str>, offsets: Vec<(QueueKey, QueueOffset)> },
-    Member { group: Arc<str>, client_id: Arc<str>, present: bool },
+    Topic {
+        name: Arc<str>,
+        topic: Topic,
+    },
+    Group {
+        name: Arc<str>,
+        config: GroupConfig,
+    },
+    Subscription {
+        group: Arc<str>,
+        topic: Arc<str>,
+        subscription: Subscription,
+    },
+    Offsets {
+        group: Arc<str>,
+        offsets: Vec<(QueueKey, QueueOffset)>,
+    },
+    Member {
+        group: Arc<str>,
+        client_id: Arc<str>,
+        present: bool,
+    },
+    TopicDeleted {
+        name: Arc<str>,
+    },
+    Lock {
+        group: Arc<str>,
+        queue: QueueName,
+        owner: Option<Arc<str>>,
+    },
+    Reset {
+        group: Arc<str>,
+        topic: Arc<str>,
+        offsets: Vec<(u32, QueueOffset)>,
+    },
+    ResetFollowed {
+        group: Arc<str>,
+        queue: QueueName,
+    },
+    PopMode {
+        group: Arc<str>,
+        topic: Arc<str>,
+        pops: bool,
+    },
+    Leased {
+        group: Arc<str>,
+        queue: QueueKey,
+        next: QueueOffset,
+        messages: Vec<(QueueOffset, Span)>,
+        terms: Terms,
+        is_delivery: bool,
+    },
+    LeaseEnded {
+        group: Arc<str>,
+        queue: QueueKey,
+        offset: QueueOffset,
+    },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -130,6 +220,9 @@ pub(crate) struct Catalog {
     pub topics: HashMap<Arc<str>, Topic>,
     pub groups: HashMap<Arc<str>, Group>,
     pub last_topic_id: TopicId,
+    /// Since the last checkpoint, which is when their indexes go.
+    #[serde(skip)]
+    pub deleted_topics: Vec<TopicId>,
 }
 
 impl Catalog {
@@ -144,16 +237,83 @@ impl Catalog {
             Fact::Subscription { group, topic, subscription } => {
                 self.groups.entry(group).or_default().subscriptions.insert(topic, subscription);
             }
+            Fact::Offsets { group, offsets } => self.group_mut(&group).offsets.extend(offsets),
             Fact::Member { group, client_id, present } => {
-                let members = &mut self.groups.entry(group).or_default().members;
+                let group = self.group_mut(&group);
                 if present {
-                    members.insert(client_id)
+                    group.members.insert(client_id)
                 } else {
-                    members.remove(&client_id)
+                    group.members.remove(&client_id)
+                };
+                if group.members.is_empty() {
+                    group.resets.clear();
+                }
+            }
+            Fact::TopicDeleted { name } => self.delete_topic(&name),
+            Fact::Lock { group, queue, owner } => {
+                let locks = &mut self.group_mut(&group).locks;
+                match owner {
+                    Some(owner) => locks.insert(queue, Lock { owner, renewed_at: None, wanted: false }),
+                    None => locks.remove(&queue),
                 };
             }
-            Fact::Offsets { group, offsets } => self.groups.entry(group).or_default().offsets.extend(offsets),
+            Fact::Reset { group, topic: name, offsets } => {
+                let (topic, group) = (self.topics[&name], self.group_mut(&group));
+                for (queue, offset) in offsets {
+                    group.leases.remove(&topic.queue(queue));
+                    group.offsets.insert(topic.queue(queue), offset);
+                    group.await_reset((name.clone(), queue), offset);
+                }
+            }
+            Fact::ResetFollowed { group, queue } => drop(self.group_mut(&group).resets.remove(&queue)),
+            Fact::PopMode { group, topic, pops } => {
+                let topics = &mut self.group_mut(&group).pop_topics;
+                if pops {
+                    topics.insert(topic)
+                } else {
+                    topics.remove(&topic)
+                };
+            }
+            Fact::Leased { group, queue, next, messages, terms, is_delivery } => {
+                self.group_mut(&group).change_leases(queue, |leases| {
+                    leases.next = next;
+                    leases.grant(messages, &terms, is_delivery);
+                });
+            }
+            Fact::LeaseEnded { group, queue, offset } => {
+                self.group_mut(&group).change_leases(queue, |leases| leases.remove(offset))
+            }
         }
+    }
+
+    fn delete_topic(&mut self, name: &Arc<str>) {
+        let topic = self.topics.remove(name).expect("only a topic that exists is deleted");
+        self.deleted_topics.push(topic.id);
+        for group in self.groups.values_mut() {
+            group.offsets.retain(|queue, _| queue.topic != topic.id);
+            group.leases.retain(|queue, _| queue.topic != topic.id);
+            if let Some(subscription) = group.subscriptions.get_mut(name) {
+                // A running consumer must not carry its place over into a new topic of this name.
+                subscription.last_starts.clear();
+                (0..topic.config.read_queues)
+                    .for_each(|queue| group.await_reset((name.clone(), queue), QueueOffset(0)));
+            }
+        }
+    }
+
+    /// A group that is known to exist.
+    pub fn group_mut(&mut self, name: &str) -> &mut Group {
+        self.groups.get_mut(name).expect("a group is created before it is used")
+    }
+
+    /// The shared name of a group that is known to exist.
+    pub fn group_name(&self, name: &str) -> Arc<str> {
+        self.groups.get_key_value(name).expect("a group is created before it is used").0.clone()
+    }
+
+    /// The message's topic, unless that has been deleted, even if another now has its name.
+    pub fn topic_of(&self, envelope: Envelope, message: &Message) -> Option<&Topic> {
+        self.topics.get(message.topic).filter(|topic| topic.id == envelope.topic)
     }
 
     pub fn subscription(&self, group: &str, topic: &str) -> Option<&Subscription> {

@@ -14,6 +14,9 @@ pub enum Reason {
     NoGroup,
     NoSubscription,
     NoMessage,
+    NoLease,
+    /// It came too late to count, which is nobody's mistake.
+    Superseded,
     Forbidden,
     BadArgument,
     BadExpression,

@@ -18,6 +18,7 @@ impl Broker {
             }
             _ => self.decide(Fact::Group { name: name.into(), config }),
         }
+        self.review_leases(&name.into());
         Ok(())
     }
 

@@ -4,39 +4,63 @@
 //! something *stages* records in the open batch and answers at once; its caller must keep that answer
 //! from the client until the batch is committed. [`commit`] describes that cycle.
 
+mod assignment;
 mod catalog;
 pub mod commit;
+mod dead_letters;
 mod error;
 mod filter;
+mod findings;
 mod groups;
+mod holds;
+mod leases;
 pub mod limits;
+mod locks;
+mod lookup;
 mod members;
 mod meter;
 pub mod names;
 mod offsets;
+mod pop;
+mod producers;
 mod pull;
+mod resets;
 mod retry;
 mod reunion;
+mod scan;
 mod schedule;
 mod send;
 mod settings;
+mod timers;
 mod topics;
+mod transactions;
 mod watch;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apogee_store::{Millis, QueueIndex};
+use apogee_store::{Millis, Position, QueueIndex, RecentKeys};
 
+pub use assignment::Assignment;
 pub use catalog::{GroupConfig, Permission, Role, StartPolicy, TopicConfig};
+pub use dead_letters::{Burial, Cause};
 pub use error::{Reason, Refusal, Stop};
 pub use filter::Filter;
+pub use findings::{Finding, Mistake};
+pub use leases::Handle;
+pub use lookup::KeySearch;
 pub use members::{ConnectionId, Consumer};
 pub use meter::Statistics;
+pub use pop::{Pop, Popped};
 pub use pull::{Found, Pull, Pulled};
+pub use resets::ResetTarget;
 pub use retry::SendBack;
+pub use scan::{Detour, Inquiry, Reading, Verdicts};
+pub use schedule::Errand;
 pub use send::{Destination, Draft, Sent, Submission};
 pub use settings::{DelayLevels, Settings};
 pub use topics::Asker;
+pub use transactions::Decision;
 pub use watch::{Watch, WatchKey};
 
 pub struct Broker {
@@ -48,10 +72,16 @@ pub struct Broker {
 
     // Follows the log: it includes only what is committed.
     index: QueueIndex,
-    schedule: schedule::Schedule,
+    keys: RecentKeys,
+    holds: holds::Holds,
+    transactions: transactions::Transactions,
 
     // Lost on a restart.
+    started_at: Millis,
+    alarms: schedule::Alarms,
     members: members::Members,
+    producers: producers::Producers,
+    findings: BTreeMap<(Arc<str>, Mistake), Finding>,
     watches: watch::Watches,
     meters: meter::Meters,
     reunions: reunion::Reunions,
@@ -66,6 +96,17 @@ pub enum Event {
     Wake(Watch),
     /// The group's members or queues changed, so this member should divide the queues again.
     Rebalance { connection: ConnectionId, group: Arc<str> },
+    /// This producer should be asked to decide the transaction. See [`Broker::count_check`].
+    CheckTransaction { connection: ConnectionId, position: Position },
+}
+
+impl Event {
+    pub fn connection(&self) -> ConnectionId {
+        let (Self::Wake(Watch { connection, .. })
+        | Self::Rebalance { connection, .. }
+        | Self::CheckTransaction { connection, .. }) = self;
+        *connection
+    }
 }
 
 impl Broker {
@@ -74,6 +115,6 @@ impl Broker {
     }
 
     pub fn statistics(&self, now: Millis) -> Statistics {
-        self.meters.read(now, self.schedule.len(), self.schedule.overdue(now))
+        self.meters.read(now, self.holds.len(), self.holds.overdue(now))
     }
 }

@@ -6,12 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use apogee_store::Millis;
+use apogee_store::{Millis, QueueKey, QueueOffset};
 use foldhash::{HashMap, HashSet};
 
-use crate::error::refuse;
 use crate::schedule::Alarm;
-use crate::{Broker, Event, Filter, Refusal, Role, limits, names};
+use crate::{Broker, Event, Filter, Refusal, Role, names};
 
 /// Four heartbeats.
 const EXPIRY_MS: u64 = 120_000;
@@ -35,21 +34,59 @@ pub struct Consumer {
     pub filters: BTreeMap<Arc<str>, Filter>,
 }
 
-struct Member {
-    consumer: Consumer,
+pub(crate) struct Member {
+    pub consumer: Consumer,
     seen_at: Millis,
+    /// When it joined and when it last acted, by the roster's sequence.
+    pub joined: u64,
+    pub acted: u64,
+}
+
+/// One group's members, of which there is at least one.
+#[derive(Default)]
+pub(crate) struct Roster {
+    pub members: BTreeMap<ConnectionId, Member>,
+    pub sequence: u64,
+    pub repeats_an_id: bool,
+    /// The topics on whose filter the members disagree, with each of the filters.
+    pub rival_filters: HashMap<Arc<str>, Vec<Filter>>,
+    /// Messages before this that fell between those filters are in the dead letters already.
+    pub buried_until: HashMap<QueueKey, QueueOffset>,
+    /// Who last pulled each queue.
+    pub readers: HashMap<QueueKey, ConnectionId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Members {
-    /// No group here is empty.
-    by_group: HashMap<Arc<str>, BTreeMap<ConnectionId, Member>>,
+    by_group: HashMap<Arc<str>, Roster>,
     by_connection: HashMap<ConnectionId, HashSet<Arc<str>>>,
 }
 
 impl Members {
+    pub fn roster(&self, group: &str) -> Option<&Roster> {
+        self.by_group.get(group)
+    }
+
+    pub fn roster_mut(&mut self, group: &str) -> Option<&mut Roster> {
+        self.by_group.get_mut(group)
+    }
+
     pub fn consumer(&self, group: &str, connection: ConnectionId) -> Option<&Consumer> {
-        self.by_group.get(group)?.get(&connection).map(|member| &member.consumer)
+        self.roster(group)?.members.get(&connection).map(|member| &member.consumer)
+    }
+
+    /// The client behind a request about `queue`. Some send those on a second connection.
+    pub fn reader(&self, group: &str, connection: ConnectionId, queue: QueueKey) -> Option<Arc<str>> {
+        let last_to_pull = || self.consumer(group, *self.roster(group)?.readers.get(&queue)?);
+        self.consumer(group, connection).or_else(last_to_pull).map(|consumer| consumer.client_id.clone())
+    }
+
+    pub fn note_burial(&mut self, group: &str, queue: QueueKey, until: QueueOffset) {
+        self.roster_mut(group).map(|roster| roster.buried_until.insert(queue, until));
+    }
+
+    pub fn forget_burials(&mut self, group: &str) {
+        self.roster_mut(group).into_iter().for_each(|roster| roster.buried_until.clear());
     }
 }
 
@@ -61,13 +98,7 @@ impl Broker {
         consumer: Consumer,
         now: Millis,
     ) -> Result<(), Refusal> {
-        if consumer.client_id.len() > limits::CLIENT_ID_BYTES {
-            refuse!(
-                BadArgument,
-                "the client id is over {} bytes; shorten the instance name",
-                limits::CLIENT_ID_BYTES
-            );
-        }
+        self.introduce(connection, &consumer.client_id)?;
         consumer.filters.keys().try_for_each(|topic| names::check_topic(topic))?;
         self.use_group(group)?;
         let group: Arc<str> = group.into();
@@ -88,13 +119,15 @@ impl Broker {
         };
         let may_lack_a_route = changed && consumer.filters.keys().any(is_young);
 
-        self.schedule.set_alarm_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
+        self.alarms.set_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
         self.members.by_connection.entry(connection).or_default().insert(group.clone());
-        self.members
-            .by_group
-            .entry(group.clone())
-            .or_default()
-            .insert(connection, Member { consumer, seen_at: now });
+        let roster = self.members.by_group.entry(group.clone()).or_default();
+        roster.sequence += 1;
+        let joined = roster.members.get(&connection).map_or(roster.sequence, |member| member.joined);
+        roster.members.insert(connection, Member { consumer, seen_at: now, joined, acted: roster.sequence });
+        if changed || roster.repeats_an_id {
+            self.review(&group);
+        }
         if may_lack_a_route {
             self.lead_to_new_topic(&group, now);
         } else if changed {
@@ -106,7 +139,7 @@ impl Broker {
     /// The client ids of the group's members, sorted. A client that has reconnected before its old
     /// connection is seen to close is listed once, or some queues would go to nobody.
     pub fn members(&self, group: &str) -> Vec<String> {
-        let members = self.members.by_group.get(group).into_iter().flat_map(BTreeMap::values);
+        let members = self.members.by_group.get(group).into_iter().flat_map(|roster| roster.members.values());
         let ids: BTreeSet<_> = members.map(|member| &*member.consumer.client_id).collect();
         ids.into_iter().map(String::from).collect()
     }
@@ -122,6 +155,7 @@ impl Broker {
 
     pub fn disconnect(&mut self, connection: ConnectionId) {
         self.note_disconnect(connection);
+        self.producers.disconnect(connection);
         for group in self.members.by_connection.remove(&connection).unwrap_or_default() {
             self.dismiss(&group, |its_connection, _| its_connection == connection);
         }
@@ -132,13 +166,13 @@ impl Broker {
             self.dismiss(&group, |_, member| now - member.seen_at > EXPIRY_MS);
         }
         if !self.members.by_group.is_empty() {
-            self.schedule.set_alarm_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
+            self.alarms.set_within(now, EXPIRY_CHECK_MS, Alarm::ExpireMembers);
         }
     }
 
     fn dismiss(&mut self, group: &Arc<str>, leaves: impl Fn(ConnectionId, &Member) -> bool) {
         let Members { by_group, by_connection } = &mut self.members;
-        let Some(members) = by_group.get_mut(group) else { return };
+        let Some(Roster { members, .. }) = by_group.get_mut(group) else { return };
         let mut left: Vec<_> =
             members.extract_if(.., |&connection, member| leaves(connection, member)).collect();
         if left.is_empty() {
@@ -155,13 +189,19 @@ impl Broker {
             by_group.remove(group);
         }
         left.iter().for_each(|(_, gone)| self.remember_member(group, &gone.consumer.client_id, false));
+        self.review(group);
         self.ask_to_rebalance(group);
     }
 
     pub(crate) fn ask_to_rebalance(&mut self, group: &Arc<str>) {
         // While we stop, members vanish that have not left, and the rest must not take their queues.
-        let connections =
-            self.members.by_group.get(group).filter(|_| !self.stopping).into_iter().flat_map(BTreeMap::keys);
+        let connections = self
+            .members
+            .by_group
+            .get(group)
+            .filter(|_| !self.stopping)
+            .into_iter()
+            .flat_map(|roster| roster.members.keys());
         self.events
             .extend(connections.map(|&connection| Event::Rebalance { connection, group: group.clone() }));
     }
@@ -170,7 +210,7 @@ impl Broker {
     pub(crate) fn lead_to_new_topic(&mut self, group: &Arc<str>, now: Millis) {
         if self.members.by_group.contains_key(group) {
             for delay in NEW_TOPIC_NOTICES_MS {
-                self.schedule.set_alarm(now + delay, Alarm::Rebalance(group.clone()));
+                self.alarms.set(now + delay, Alarm::Rebalance(group.clone()));
             }
         }
     }

@@ -40,6 +40,16 @@ pub fn check_group(name: &str) -> Result<(), Refusal> {
     check("group", name, limits::GROUP_NAME_BYTES)
 }
 
+/// No topic is named after it, so it may be as long as clients allow.
+pub fn check_producer_group(name: &str) -> Result<(), Refusal> {
+    check("producer group", name, 255)
+}
+
+/// Responders need a route for this, though replies go straight to the client that waits.
+pub fn is_reply_topic(topic: &str, cluster: &str) -> bool {
+    topic.strip_suffix("_REPLY_TOPIC") == Some(cluster)
+}
+
 fn check(kind: &str, name: &str, limit: usize) -> Result<(), Refusal> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"%|_-".contains(&byte);
     if name.is_empty() || name.len() > limit || !name.bytes().all(legal) {

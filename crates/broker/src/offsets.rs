@@ -5,6 +5,7 @@ use std::ops::Range;
 use apogee_store::{Millis, QueueKey, QueueOffset};
 
 use crate::catalog::{Fact, Topic};
+use crate::error::refuse;
 use crate::schedule::Alarm;
 use crate::{Asker, Broker, Refusal, Role, StartPolicy, Stop, names};
 
@@ -76,13 +77,16 @@ impl Broker {
         now: Millis,
     ) -> Result<(), Refusal> {
         self.use_group(group)?;
-        let queue = self.queue(topic, queue)?;
-        self.move_offset(group, queue, offset, now);
+        let key = self.queue(topic, queue)?;
+        if self.awaits_reset(group, topic, queue) {
+            refuse!(Superseded, "the offset was reset, and stays so until the consumer has pulled again");
+        }
+        self.move_offset(group, key, offset, now);
         Ok(())
     }
 
     pub(crate) fn move_offset(&mut self, group: &str, queue: QueueKey, offset: QueueOffset, now: Millis) {
-        let offsets = &mut self.catalog.groups.get_mut(group).expect("the group was just used").offsets;
+        let offsets = &mut self.catalog.group_mut(group).offsets;
         if offsets.insert(queue, offset) == Some(offset) {
             return;
         }
@@ -92,11 +96,14 @@ impl Broker {
             return;
         }
         moved.entry(group.into()).or_default().insert(queue, offset);
-        self.schedule.set_alarm_within(now, LAZY_COMMIT_MS, Alarm::StageOffsets);
+        self.alarms.set_within(now, LAZY_COMMIT_MS, Alarm::StageOffsets);
     }
 
     /// Puts the offsets that moved into the open batch now, for a client that waits to hear so.
     pub fn stage_offsets(&mut self) {
+        if self.staging.moved_offsets.is_empty() {
+            return;
+        }
         for (group, offsets) in std::mem::take(&mut self.staging.moved_offsets) {
             self.decide(Fact::Offsets { group, offsets: offsets.into_iter().collect() });
         }

@@ -1,19 +1,19 @@
-//! Messages that a consumer failed: back later through the group's retry topic, and after too many
-//! attempts into its dead letters.
+//! Messages that a pulling consumer failed: back later through the group's retry topic, and after too
+//! many attempts into its dead letters.
 
 use std::borrow::Cow;
 
-use apogee_store::message::{MAX_PROPERTIES_BYTES, Message, OffsetId, properties};
-use apogee_store::{Content, Envelope, Hold, Millis, Placement, Position, QueueKey, QueueOffset, Record};
+use apogee_store::message::{Message, OffsetId, properties};
+use apogee_store::{Envelope, Millis, Position, QueueKey, Record};
 
-use crate::error::refuse;
-use crate::{Broker, Draft, Refusal, Sent, Stop, names};
+use crate::{Broker, Cause, ConnectionId, Destination, Draft, Refusal, Sent, Stop, names};
 
 /// A first retry waits for this level, and each later one for the next.
 const FIRST_RETRY_LEVEL: u64 = 3;
 
 #[derive(Debug, Clone, Copy)]
 pub struct SendBack<'a> {
+    pub connection: ConnectionId,
     pub group: &'a str,
     pub position: Position,
     /// Above 0, the delay level to wait for. 0 leaves it to the broker. Below 0, do not retry.
@@ -23,101 +23,79 @@ pub struct SendBack<'a> {
 }
 
 impl Broker {
-    /// The message at a position that a client named. `found` is whatever the log had there, which
-    /// could be bytes inside a body; only the broker's own state can vouch for it.
-    fn confirm<'a>(
-        &self,
-        position: Position,
-        found: Option<Record<'a>>,
-    ) -> Result<(Envelope, Message<'a>), Stop> {
-        if let Some(Record { span, content: Content::Message(envelope, message) }) = found {
-            let genuine = if let Placement::Held { due } = envelope.placement {
-                self.schedule.is_held(Hold { due, position })
-            } else {
-                let queue = QueueKey { topic: envelope.topic, queue: message.queue };
-                let entries = self.index.entries(queue, QueueOffset(message.queue_offset))?;
-                entries.first().is_some_and(|entry| entry.span() == span)
-            };
-            if genuine {
-                return Ok((envelope, message));
-            }
-        }
-        refuse!(
-            NoMessage,
-            "no message begins at log position {position}; use the position that came with the message"
-        )
-    }
-
-    /// The message at `position`, for a client to look at. `found` is what the log has there.
-    pub fn read<'a>(&self, position: Position, found: Option<Record<'a>>) -> Result<Message<'a>, Stop> {
-        let (_, message) = self.confirm(position, found)?;
-        if let Some(topic) = self.catalog.topics.get(message.topic) {
-            self.check_readable(message.topic, topic)?;
-        }
-        Ok(message)
-    }
-
     /// `found` is what the log has at the request's position.
     pub fn send_back(&mut self, request: SendBack, found: Option<Record>, now: Millis) -> Result<(), Stop> {
-        let (envelope, message) = self.confirm(request.position, found)?;
-        let config = self.use_group(request.group)?;
-        let attempts = message.reconsume_times;
-        let exhausted =
-            request.delay_level < 0 || attempts >= request.max_retries.unwrap_or(config.max_retries);
+        let (envelope, message) = self.confirm_queued(request.position, found)?;
+        let (group, retries) = (request.group, message.reconsume_times);
+        let config = self.use_group(group)?;
+        let mut draft = Draft::copy_of(envelope, &message, retries.saturating_add(1));
+        if request.delay_level < 0 || retries >= request.max_retries.unwrap_or(config.max_retries) {
+            let client = self.members.reader(
+                group,
+                request.connection,
+                QueueKey { topic: envelope.topic, queue: message.queue },
+            );
+            self.stage_dead_letter(group, &mut draft, Cause::Refused, client.as_deref(), now)?;
+            return Ok(());
+        }
         let level = match request.delay_level {
             chosen @ 1.. => chosen as u64,
-            _ => FIRST_RETRY_LEVEL + u64::from(attempts),
+            _ => FIRST_RETRY_LEVEL + u64::from(retries),
         };
-
-        let id = OffsetId::new(message.store_host, message.position);
-        let mut properties = with_lasting_id(&message).into_owned();
-        for (name, value) in [(properties::RETRY_TOPIC, message.topic), (properties::ORIGIN_ID, id.as_str())]
-        {
-            if properties::get(&properties, name).is_none() {
-                properties::push(&mut properties, name, value);
-            }
-        }
-        assert!(properties.len() <= MAX_PROPERTIES_BYTES, "every stored message leaves room for these");
-
-        let mut draft = Draft {
-            message: Message { reconsume_times: attempts.saturating_add(1), ..message },
-            properties,
-            tag_hash: envelope.tag_hash,
-            due: Some(now + self.settings.delay_levels.delay_ms(level)),
-        };
-        self.retry_or_bury(request.group, exhausted, &mut draft, now)?;
+        draft.due = Some(now + self.settings.delay_levels.delay_ms(level));
+        self.stage_for_group(&names::retry_topic(group), &draft, now)?;
         Ok(())
     }
 
-    /// A client writes its own retry when a send-back fails, having raised the count itself.
+    /// A client writes its own retry when a send-back fails, having raised the count itself. An ordered
+    /// consumer retries in place, and writes one only when it gives up.
     pub(crate) fn send_to_retry_topic(
         &mut self,
         group: &str,
-        max_retries: Option<u32>,
+        to: Destination,
         draft: &mut Draft,
         now: Millis,
     ) -> Result<Sent, Refusal> {
         let config = self.use_group(group)?;
-        let exhausted = draft.message.reconsume_times > max_retries.unwrap_or(config.max_retries);
-        self.retry_or_bury(group, exhausted, draft, now)
+        let limit = to.max_retries.unwrap_or(config.max_retries);
+        let ordered = self.ordered_consumer(group, now).cloned();
+        if ordered.is_none() && draft.message.reconsume_times <= limit {
+            return self.stage_for_group(&names::retry_topic(group), draft, now);
+        }
+        // Java 4 does not count the last attempt of an ordered message.
+        if draft.message.reconsume_times == limit {
+            draft.message.reconsume_times = limit.saturating_add(1);
+        }
+        let client =
+            self.members.consumer(group, to.connection).map(|member| member.client_id.clone()).or(ordered);
+        self.stage_dead_letter(group, draft, Cause::Refused, client.as_deref(), now)
     }
 
     /// Permissions are not consulted: some clients drop a message whose retry is refused.
-    fn retry_or_bury(
+    pub(crate) fn stage_for_group(
         &mut self,
-        group: &str,
-        exhausted: bool,
-        draft: &mut Draft,
+        name: &str,
+        draft: &Draft,
         now: Millis,
     ) -> Result<Sent, Refusal> {
-        let name = if exhausted {
-            draft.due = None;
-            names::dead_letter_topic(group)
-        } else {
-            names::retry_topic(group)
-        };
-        let topic = self.topic_or_new(&name, 1, now)?;
-        self.stage_drafts(&name, &topic, None, std::slice::from_ref(draft), now)
+        let topic = self.topic_or_new(name, 1, now)?;
+        self.stage_drafts(name, &topic, None, std::slice::from_ref(draft), now)
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// A copy for one of a group's own topics, which remembers where the message began.
+    pub(crate) fn copy_of(envelope: Envelope, message: &Message<'a>, reconsume_times: u32) -> Self {
+        let id = OffsetId::new(message.store_host, message.position);
+        let mut properties = with_lasting_id(message).into_owned();
+        for (name, value) in [(properties::RETRY_TOPIC, message.topic), (properties::ORIGIN_ID, id.as_str())]
+        {
+            if properties::get(&properties, name).is_none() {
+                properties::push_if_room(&mut properties, name, value);
+            }
+        }
+        let message = Message { reconsume_times, ..*message };
+        Self { message, properties, tag_hash: envelope.tag_hash, due: None, priority: None }
     }
 }
 
@@ -127,7 +105,7 @@ pub(crate) fn with_lasting_id<'a>(message: &Message<'a>) -> Cow<'a, str> {
     let mut properties = Cow::from(message.properties);
     if properties::get(&properties, properties::UNIQUE_ID).is_none() {
         let id = OffsetId::new(message.store_host, message.position);
-        properties::push(properties.to_mut(), properties::UNIQUE_ID, id.as_str());
+        properties::push_if_room(properties.to_mut(), properties::UNIQUE_ID, id.as_str());
     }
     properties
 }

@@ -38,13 +38,12 @@ pub(crate) struct Reunion {
 }
 
 impl Broker {
-    /// Call this once the log is replayed, before any request.
-    pub fn start(&mut self, now: Millis) {
+    pub(crate) fn begin_reunions(&mut self, now: Millis) {
         let remembered = self.catalog.groups.iter().filter(|(_, group)| !group.members.is_empty());
         let reunion = |unheard| Reunion { unheard, ..Reunion::default() };
         self.reunions =
             remembered.map(|(name, group)| (name.clone(), reunion(group.members.clone()))).collect();
-        self.schedule.set_alarm(now + REUNION_MS, Alarm::EndReunions);
+        self.alarms.set(now + REUNION_MS, Alarm::EndReunions);
     }
 
     /// From now on a closed connection is our doing, and its client is still remembered as a member.
@@ -62,6 +61,9 @@ impl Broker {
     }
 
     pub(crate) fn note_pull(&mut self, connection: ConnectionId, group: &str, queue: QueueKey) {
+        if let Some(roster) = self.members.roster_mut(group) {
+            roster.readers.insert(queue, connection);
+        }
         if let Some(reunion) = self.reunions.get_mut(group) {
             reunion.attended.insert(queue);
             reunion.strangers.insert(connection);
@@ -83,6 +85,7 @@ impl Broker {
 
     /// The members that the client on `connection` should divide the group's queues among.
     pub fn members_for(&mut self, connection: ConnectionId, group: &str) -> Vec<String> {
+        self.note_activity(group, connection);
         let mut members = self.members(group);
         let Some(reunion) = self.reunions.get_mut(group) else { return members };
         if let Some(lists @ 1..) = reunion.stranded.get_mut(&connection) {

@@ -1,113 +1,88 @@
-//! The one scheduler: held messages that come due, and the broker's own chores.
+//! The one scheduler: delays, retries, lease expiry, transaction checks and the broker's own chores.
 //!
-//! Its driver sleeps until [`Broker::next_deadline`], calls [`Broker::tick`], reads the records that
-//! the returned holds name, and hands each to [`Broker::release`].
+//! Its driver sleeps until [`Broker::next_deadline`], calls [`Broker::tick`], and runs the errands
+//! that come of it, which are the work that needs the disk.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use apogee_store::message::Message;
-use apogee_store::{Content, Envelope, Hold, Millis, Placement, Record};
+use apogee_store::{Hold, Millis, Position, QueueKey, ShelfId};
 
-use crate::Broker;
-use crate::retry::with_lasting_id;
+use crate::{Broker, Burial};
 
 /// Bounds the work of one tick, so that a burst of due messages takes turns with producers.
-const RELEASES_PER_TICK: usize = 512;
+const WORK_PER_TICK: usize = 2048;
 
-/// A chore. Unlike a hold, it does not survive a restart.
+/// Unlike a hold, an alarm does not survive a restart; it is set again from the state that does.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Alarm {
     StageOffsets,
     ExpireMembers,
     EndReunions,
-
     Rebalance(Arc<str>),
+    ExpireLeases(Arc<str>, QueueKey),
+    CheckTransaction(Position),
 }
 
-pub(crate) struct Schedule {
-    waiting: BTreeSet<Hold>,
-    /// Handed out by a tick. They are still held until their release is committed.
-    releasing: BTreeSet<Hold>,
-    alarms: BTreeSet<(Millis, Alarm)>,
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Errand {
+    /// Read the hold's record, and hand it to [`Broker::release`].
+    Release(Hold),
+    /// Read the shelf, and hand it to [`Broker::unshelve`].
+    Unshelve(ShelfId),
+    /// Read the message's record, and hand it to [`Broker::bury`].
+    Bury(Burial),
 }
 
-impl Schedule {
-    pub fn with_holds(holds: Vec<Hold>) -> Self {
-        Self { waiting: holds.into_iter().collect(), releasing: BTreeSet::new(), alarms: BTreeSet::new() }
-    }
+#[derive(Default)]
+pub(crate) struct Alarms(BTreeSet<(Millis, Alarm)>);
 
-    pub fn holds(&self) -> Vec<Hold> {
-        self.releasing.iter().chain(&self.waiting).copied().collect()
-    }
-
-    pub fn len(&self) -> usize {
-        self.waiting.len() + self.releasing.len()
-    }
-
-    /// How many holds are past due, and by how many milliseconds the oldest is.
-    pub fn overdue(&self, now: Millis) -> (usize, u64) {
-        let mut overdue = self.waiting.iter().take_while(|hold| hold.due < now).peekable();
-        let lateness = overdue.peek().map_or(0, |hold| now - hold.due);
-        (overdue.count(), lateness)
-    }
-
-    pub fn is_held(&self, hold: Hold) -> bool {
-        self.waiting.contains(&hold) || self.releasing.contains(&hold)
-    }
-
-    pub fn hold(&mut self, hold: Hold) {
-        self.waiting.insert(hold);
-    }
-
-    pub fn end(&mut self, hold: Hold) {
-        let was_held = self.releasing.remove(&hold) || self.waiting.remove(&hold);
-        assert!(was_held, "the log released a message twice");
-    }
-
-    pub fn set_alarm(&mut self, at: Millis, alarm: Alarm) {
-        self.alarms.insert((at, alarm));
+impl Alarms {
+    pub fn set(&mut self, at: Millis, alarm: Alarm) {
+        self.0.insert((at, alarm));
     }
 
     /// Sets the alarm for the end of the current period, so that repeated calls share one.
-    pub fn set_alarm_within(&mut self, now: Millis, period_ms: u64, alarm: Alarm) {
-        self.set_alarm(Millis((now + 1).0.next_multiple_of(period_ms)), alarm);
+    pub fn set_within(&mut self, now: Millis, period_ms: u64, alarm: Alarm) {
+        self.set(Millis((now + 1).0.next_multiple_of(period_ms)), alarm);
+    }
+
+    pub fn cancel(&mut self, at: Millis, alarm: Alarm) {
+        self.0.remove(&(at, alarm));
+    }
+
+    fn next(&self) -> Option<Millis> {
+        self.0.first().map(|&(at, _)| at)
     }
 }
 
 impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
-        let Schedule { waiting, alarms, .. } = &self.schedule;
-        waiting.first().map(|hold| hold.due).into_iter().chain(alarms.first().map(|&(at, _)| at)).min()
+        self.holds.next_deadline().into_iter().chain(self.alarms.next()).min()
     }
 
-    /// Does the chores that are due, and gives the holds that are.
-    pub fn tick(&mut self, now: Millis) -> Vec<Hold> {
-        while self.schedule.alarms.first().is_some_and(|&(at, _)| at <= now) {
-            match self.schedule.alarms.pop_first().expect("just seen").1 {
+    /// The errands must be run before the next tick.
+    pub fn tick(&mut self, now: Millis) -> Vec<Errand> {
+        let mut errands = Vec::new();
+        for _ in 0..WORK_PER_TICK {
+            if self.alarms.next().is_none_or(|at| at > now) {
+                break;
+            }
+            match self.alarms.0.pop_first().expect("just seen").1 {
                 Alarm::StageOffsets => self.stage_offsets(),
                 Alarm::ExpireMembers => self.expire_members(now),
                 Alarm::EndReunions => self.end_reunions(),
                 Alarm::Rebalance(group) => self.ask_to_rebalance(&group),
+                Alarm::ExpireLeases(group, queue) => errands.extend(self.expire_leases(&group, queue, now)),
+                Alarm::CheckTransaction(position) => self.check_transaction(position, now),
             }
         }
-        let Schedule { waiting, releasing, .. } = &mut self.schedule;
-        let due: Vec<_> =
-            waiting.iter().take_while(|hold| hold.due <= now).take(RELEASES_PER_TICK).copied().collect();
-        for hold in &due {
-            waiting.remove(hold);
-            releasing.insert(*hold);
-        }
-        due
+        errands.extend(self.holds.shelf_due(now).map(Errand::Unshelve));
+        errands.extend(self.holds.take_due(now, WORK_PER_TICK).into_iter().map(Errand::Release));
+        errands
     }
 
-    /// Stages the held message in `record` for its queue.
-    pub fn release(&mut self, hold: Hold, record: Record, now: Millis) {
-        let Content::Message(envelope, message) = record.content else { panic!("a hold names a fact") };
-        assert!(record.span.position == hold.position && self.schedule.releasing.contains(&hold));
-        let properties = &*with_lasting_id(&message);
-        let envelope = Envelope { placement: Placement::Released(hold), ..envelope };
-        self.stage_message(envelope, Message { properties, ..message }, now);
-        self.meters.released.add(now, 1);
+    pub fn unshelve(&mut self, shelf: ShelfId, holds: &[Hold]) {
+        self.holds.unshelve(shelf, holds);
     }
 }

@@ -7,8 +7,10 @@ use apogee_store::message::{Message, Payload, properties, sys_flag};
 use apogee_store::{Envelope, Millis, Placement, QueueKey, QueueOffset, Slot};
 
 use crate::catalog::Topic;
-use crate::error::{quoted, refuse};
-use crate::{Asker, Broker, Reason, Refusal, Settings, filter, limits, names};
+use crate::error::refuse;
+use crate::timers::{self, Delay};
+use crate::transactions::{UNDECIDED, is_half};
+use crate::{Asker, Broker, ConnectionId, Refusal, Settings, filter, limits, names};
 
 /// A message as its producer gave it.
 #[derive(Debug, Clone, Copy)]
@@ -33,10 +35,12 @@ pub struct Draft<'a> {
     pub(crate) tag_hash: u32,
     /// When it may be delivered, if not at once.
     pub(crate) due: Option<Millis>,
+    pub(crate) priority: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Destination<'a> {
+    pub connection: ConnectionId,
     pub topic: &'a str,
     /// Without one, the broker chooses.
     pub queue: Option<u32>,
@@ -54,13 +58,15 @@ pub struct Sent {
     pub offset: QueueOffset,
     /// Once the batch is committed, these give the messages' positions.
     pub slots: Range<Slot>,
+    /// For a delayed message, which can be recalled until then.
+    pub due: Option<Millis>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(submission: Submission<'a, '_>, settings: &Settings, now: Millis) -> Result<Self, Refusal> {
         settings.check_body(submission.body)?;
         let mut kept = String::with_capacity(submission.properties.len() + 80);
-        let (mut tag, mut delay, mut half) = (None, Delay::default(), false);
+        let (mut tag, mut priority, mut delay, mut half) = (None, None, Delay::default(), false);
         for (name, value) in properties::iter(submission.properties) {
             match name {
                 properties::CLUSTER | properties::REGION | properties::TRACE_ON | properties::POP_HANDLE => {
@@ -75,6 +81,7 @@ impl<'a> Draft<'a> {
                 properties::TIMER_DELAY_MS => delay.millis = Some(value),
                 properties::TIMER_DELIVER_AT_MS => delay.until = Some(value),
                 properties::TAGS => tag = Some(value),
+                properties::PRIORITY => priority = Some(value),
                 properties::HALF_MESSAGE => half = value.eq_ignore_ascii_case("true"),
                 _ => {}
             }
@@ -91,9 +98,14 @@ impl<'a> Draft<'a> {
             );
         }
         // Old clients leave the mark on a committed message that they send again as a retry.
-        if half && submission.reconsume_times == 0 {
-            refuse!(Forbidden, "transactional messages are not supported; send an ordinary message");
-        }
+        let half = half && submission.reconsume_times == 0;
+        let due = match (half, delay.due(settings, now)?) {
+            (true, Some(_)) => {
+                refuse!(BadMessage, "a transactional message cannot be delayed; remove its delay")
+            }
+            (true, None) => Some(UNDECIDED),
+            (false, due) => due,
+        };
 
         let message = Message {
             topic: "",
@@ -101,7 +113,8 @@ impl<'a> Draft<'a> {
             queue_offset: 0,
             position: 0,
             flag: submission.flag,
-            sys_flag: submission.sys_flag & !(sys_flag::IPV6_HOSTS | sys_flag::TRANSACTION),
+            sys_flag: submission.sys_flag & !(sys_flag::IPV6_HOSTS | sys_flag::TRANSACTION)
+                | if half { sys_flag::PREPARED } else { 0 },
             born_at_ms: submission.born_at.0,
             born_host: submission.born_host,
             stored_at_ms: 0,
@@ -110,46 +123,13 @@ impl<'a> Draft<'a> {
             body: Payload::new(submission.body),
             properties: "",
         };
-        Ok(Self {
-            message,
-            properties: kept,
-            tag_hash: filter::tag_hash(tag),
-            due: delay.due(settings, now)?,
-        })
+        let priority = timers::number(properties::PRIORITY, priority)?;
+        Ok(Self { message, properties: kept, tag_hash: filter::tag_hash(tag), due, priority })
     }
-}
 
-/// The properties that can delay a message, in order of precedence.
-#[derive(Default)]
-struct Delay<'a> {
-    level: Option<&'a str>,
-    seconds: Option<&'a str>,
-    millis: Option<&'a str>,
-    until: Option<&'a str>,
-}
-
-impl Delay<'_> {
-    fn due(&self, settings: &Settings, now: Millis) -> Result<Option<Millis>, Refusal> {
-        let number = |name: &str, value: Option<&str>| {
-            let malformed = |value| {
-                Reason::BadMessage.because(format!("{name} is {}; use a whole number", quoted(value)))
-            };
-            let parse = |value| str::parse::<i64>(value).map_err(|_| malformed(value));
-            value.map(|value| parse(value).map(|number| number.max(0) as u64)).transpose()
-        };
-        let delay_ms = if let Some(level @ 1..) = number(properties::DELAY_LEVEL, self.level)? {
-            settings.delay_levels.delay_ms(level)
-        } else if let Some(seconds) = number(properties::TIMER_DELAY_SECONDS, self.seconds)? {
-            seconds.saturating_mul(1000)
-        } else if let Some(millis) = number(properties::TIMER_DELAY_MS, self.millis)? {
-            millis
-        } else {
-            number(properties::TIMER_DELIVER_AT_MS, self.until)?.map_or(0, |until| Millis(until) - now)
-        };
-        if delay_ms > limits::DELAY_MS {
-            refuse!(BadMessage, "the message is due in {} days; the most is 400", delay_ms / 86_400_000);
-        }
-        Ok((delay_ms > 0).then_some(now + delay_ms))
+    /// The id that its producer gave it.
+    pub fn unique_id(&self) -> Option<&str> {
+        properties::get(&self.properties, properties::UNIQUE_ID)
     }
 }
 
@@ -160,12 +140,19 @@ impl Broker {
         match drafts {
             [] => refuse!(BadMessage, "the batch holds no message"),
             [draft] => {
-                if let Some(group) = retrying_group {
-                    return self.send_to_retry_topic(group, to.max_retries, draft, now);
+                if draft.due.is_some_and(is_half) {
+                    let group =
+                        properties::get(&draft.properties, properties::PRODUCER_GROUP).unwrap_or_default();
+                    self.register_producer(to.connection, group, now)?;
+                } else if let Some(group) = retrying_group {
+                    return self.send_to_retry_topic(group, to, draft, now);
                 }
             }
             _ if retrying_group.is_some() || drafts.iter().any(|draft| draft.due.is_some()) => {
-                refuse!(BadMessage, "a batch cannot hold retries or delayed messages; send them one by one")
+                refuse!(
+                    BadMessage,
+                    "a batch cannot hold retries, delayed or transactional messages; send them one by one"
+                )
             }
             _ => {}
         }
@@ -181,7 +168,14 @@ impl Broker {
                 to.topic
             );
         }
-        self.stage_drafts(to.topic, &topic, to.queue, drafts, now)
+        if !topic.config.by_priority {
+            return self.stage_drafts(to.topic, &topic, to.queue, drafts, now);
+        }
+        if drafts.iter().any(|draft| draft.priority != drafts[0].priority) {
+            refuse!(BadMessage, "a batch goes to one queue, so its messages need one priority; split it");
+        }
+        let level = drafts[0].priority.unwrap_or(0).min(u64::from(topic.config.write_queues - 1));
+        self.stage_drafts(to.topic, &topic, Some(level as u32), drafts, now)
     }
 
     pub(crate) fn stage_drafts(
@@ -192,17 +186,22 @@ impl Broker {
         drafts: &[Draft],
         now: Millis,
     ) -> Result<Sent, Refusal> {
-        if drafts[0].due.is_some() && self.schedule.len() >= limits::HELD_MESSAGES {
+        let due = drafts[0].due;
+        if due.is_some_and(is_half) && self.transactions.len() >= limits::OPEN_TRANSACTIONS {
+            refuse!(
+                Full,
+                "{} transactions are undecided, which is the limit; have their producers decide them",
+                limits::OPEN_TRANSACTIONS
+            );
+        }
+        if due.is_some() && self.holds.len() >= limits::HELD_MESSAGES {
             refuse!(
                 Full,
                 "{} messages are already delayed, which is the limit; try again later",
                 limits::HELD_MESSAGES
             );
         }
-        let queue = queue.unwrap_or_else(|| {
-            self.staging.rotation = self.staging.rotation.wrapping_add(1);
-            self.staging.rotation % topic.config.write_queues.max(1)
-        });
+        let queue = queue.unwrap_or_else(|| self.staging.next_turn() % topic.config.write_queues.max(1));
         let first_slot = self.staging.batch.next_slot();
         let mut first_offset = None;
         for draft in drafts {
@@ -217,13 +216,14 @@ impl Broker {
             queue,
             offset: first_offset.unwrap_or_default(),
             slots: first_slot..self.staging.batch.next_slot(),
+            due: due.filter(|&due| !is_half(due)),
         })
     }
 
     /// Gives the message its store time and, unless it is held, the next offset of its queue.
     pub(crate) fn stage_message(&mut self, envelope: Envelope, message: Message, now: Millis) -> QueueOffset {
-        let offset = if let Placement::Held { .. } = envelope.placement {
-            self.meters.held.add(now, 1);
+        let offset = if let Placement::Held { due } = envelope.placement {
+            self.meters.held.add(now, (!is_half(due)).into());
             QueueOffset(0)
         } else {
             let queue = QueueKey { topic: envelope.topic, queue: message.queue };

@@ -20,6 +20,11 @@ pub struct Settings {
     pub delay_levels: DelayLevels,
     /// How long after its first subscriber a topic is still read from its start by new groups.
     pub new_topic_period_ms: u64,
+    /// How long a transaction may be undecided before its producers are asked, and then between checks.
+    pub first_check_ms: u64,
+    pub check_interval_ms: u64,
+    /// After this many checks have reached a producer, the transaction is parked.
+    pub max_checks: u32,
     /// Whether clients that have tracing on should write traces.
     pub trace_on: bool,
     pub region: String,
@@ -39,6 +44,9 @@ impl Default for Settings {
                 .parse()
                 .expect("valid levels"),
             new_topic_period_ms: 3_600_000,
+            first_check_ms: 6000,
+            check_interval_ms: 30_000,
+            max_checks: 15,
             trace_on: true,
             region: "DefaultRegion".into(),
         }

@@ -39,6 +39,19 @@ impl Broker {
         Ok(())
     }
 
+    /// Its messages, timers, offsets and leases go with it. Deleting a missing topic does nothing.
+    pub fn delete_topic(&mut self, name: &str) {
+        if let Some(topic) = self.catalog.topics.get(name).map(|topic| topic.id) {
+            self.decide(Fact::TopicDeleted { name: name.into() });
+            self.staging.next_offsets.retain(|queue, _| queue.topic != topic);
+            self.wake_all();
+        }
+    }
+
+    pub fn topic_config(&self, name: &str) -> Option<TopicConfig> {
+        self.catalog.topics.get(name).map(|topic| topic.config)
+    }
+
     /// Creates the topic if it is missing.
     pub fn ensure_topic(&mut self, name: &str, queues: u32, now: Millis) -> Result<(), Refusal> {
         self.topic_or_new(name, queues, now).map(drop)
@@ -70,7 +83,7 @@ impl Broker {
         self.decide(Fact::Topic { name: name.into(), topic });
         tracing::debug!("created topic {name} with {} queues", config.write_queues);
 
-        self.wake(WatchKey::NewTopic);
+        self.wake(WatchKey::Change);
         waiting.iter().for_each(|group| self.lead_to_new_topic(group, now));
         Ok(topic)
     }
@@ -110,6 +123,8 @@ impl Broker {
         if let Some(group) = names::retrying_group(name) {
             // A consumer contacts no broker until it has some route, and this may be its only one.
             self.admits_group(group).ok().map(|()| TopicConfig::with_queues(1))
+        } else if names::is_reply_topic(name, &self.settings.cluster) {
+            Some(TopicConfig::with_queues(1))
         } else if !self.settings.auto_create_topics || names::check_topic(name).is_err() {
             None
         } else if names::TEMPLATE_TOPICS.contains(&name) {
@@ -127,6 +142,7 @@ impl Broker {
             Some(topic) => self.check_writable(name, topic).err(),
             // The missing topic that led a producer to ask for a template was reported by its own name.
             None if names::TEMPLATE_TOPICS.contains(&name) || names::belongs_to_a_group(name) => None,
+            None if names::is_reply_topic(name, &self.settings.cluster) => None,
             None if !self.settings.auto_create_topics => Some(self.no_topic(name)),
             None => names::check_topic(name).and_then(|()| self.check_broker_writable(name)).err(),
         }

@@ -1,6 +1,6 @@
 //! Pulls that wait for something to read.
 
-use apogee_store::QueueKey;
+use apogee_store::{QueueKey, TopicId};
 use foldhash::HashMap;
 
 use crate::{Broker, ConnectionId, Event};
@@ -9,8 +9,10 @@ use crate::{Broker, ConnectionId, Event};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum WatchKey {
     Queue(QueueKey),
-    /// Its topic does not exist yet.
-    NewTopic,
+    /// A message or an expired lease in any of its queues.
+    Topic(TopicId),
+    /// A new topic, or the end of a dispute over filters.
+    Change,
 }
 
 /// A waiting pull. The token is the connection's own name for it.
@@ -36,8 +38,15 @@ impl Broker {
         }
     }
 
+    /// For changes too rare to be worth working out whom they concern.
+    pub(crate) fn wake_all(&mut self) {
+        self.events.extend(self.watches.drain().flat_map(|(_, watches)| watches).map(Event::Wake));
+    }
+
     pub(crate) fn wake(&mut self, key: WatchKey) {
-        if let Some(watches) = self.watches.remove(&key) {
+        if !self.watches.is_empty()
+            && let Some(watches) = self.watches.remove(&key)
+        {
             self.events.extend(watches.into_iter().map(Event::Wake));
         }
     }

@@ -1,9 +1,10 @@
 //! Single requests, for a connection that has no other in flight.
 
-use apogee_wire::body::Route;
-use apogee_wire::code::request;
+use apogee_wire::body::{IntegerKeys, LockRequest, Locked, Queue, Route, write_json};
+use apogee_wire::code::{request, response};
+use apogee_wire::message::Message;
 
-use crate::{Connection, Error};
+use crate::{Connection, Error, Messages};
 
 impl Connection {
     /// Asks a name server where the topic's queues are.
@@ -11,6 +12,45 @@ impl Connection {
         self.request(request::ROUTE, 0).text("topic", topic).finish();
         self.response(|response| response.check().and_then(|()| Ok(serde_json::from_slice(response.body)?)))
             .await
+    }
+
+    /// Asks for the locks that ordered consumption needs, and gives the queues that were granted.
+    pub async fn lock(&mut self, request: &LockRequest) -> Result<Vec<Queue>, Error> {
+        self.request(request::LOCK_QUEUES, 0).body(|out| write_json(out, request, IntegerKeys::Quoted));
+        self.response(|response| {
+            response.check().and_then(|()| Ok(serde_json::from_slice::<Locked>(response.body)?.queues))
+        })
+        .await
+    }
+
+    /// Hands over the topic's messages that have this key or id. Apogee gives all of them, newest first
+    /// and a page at a time; RocketMQ gives one page.
+    pub async fn find_by_key(
+        &mut self,
+        topic: &str,
+        key: &str,
+        mut take: impl FnMut(Message),
+    ) -> Result<(), Error> {
+        let mut before = Some(u64::MAX);
+        while let Some(position) = before {
+            self.request(request::FIND_BY_KEY, 0)
+                .text("topic", topic)
+                .text("key", key)
+                .number("maxNum", 64)
+                .number("beginTimestamp", 0)
+                .number("endTimestamp", i64::MAX)
+                .number("beforePosition", position)
+                .finish();
+            let page = self.response(|response| {
+                if response.header.code != response::NOT_FOUND {
+                    response.check()?;
+                }
+                Messages(response.body).try_for_each(|message| message.map(&mut take))?;
+                Ok(response.header.fields.optional("nextPosition")?)
+            });
+            before = page.await?;
+        }
+        Ok(())
     }
 
     /// Creates a topic on a broker, or changes its number of queues.

@@ -6,10 +6,16 @@
 mod admin;
 mod connection;
 mod error;
+mod pop;
 mod pull;
 mod send;
 
 pub use connection::{Connection, Response};
 pub use error::Error;
-pub use pull::{Pull, Pulled};
+pub use pop::{Lease, Pop, Popped};
+pub use pull::{Filter, Messages, Pull, Pulled};
 pub use send::{Acknowledgement, Outgoing};
+
+fn now_ms() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -12,27 +12,35 @@ pub struct Pull<'a> {
     pub queue: u32,
     pub offset: u64,
     pub max_messages: u32,
-    /// `*`, or tags such as `a || b`.
-    pub tags: &'a str,
+    pub filter: Filter<'a>,
     /// How long the broker may wait for a message.
     pub wait: Duration,
     /// The group's offset in this queue.
     pub commit: Option<u64>,
 }
 
-/// Yields the messages, of which there may be none.
-pub struct Pulled<'a> {
-    /// Where the next pull should begin.
-    pub next: u64,
-    records: &'a [u8],
+#[derive(Debug, Clone, Copy)]
+pub enum Filter<'a> {
+    /// `*`, or tags such as `a || b`.
+    Tags(&'a str),
+    Sql(&'a str),
 }
 
-impl<'a> Iterator for Pulled<'a> {
+pub struct Pulled<'a> {
+    pub messages: Messages<'a>,
+    /// Where the next pull should begin.
+    pub next: u64,
+}
+
+/// The messages in a response, of which there may be none.
+pub struct Messages<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Iterator for Messages<'a> {
     type Item = Result<Message<'a>, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let message = (!self.records.is_empty()).then(|| Message::split(&mut self.records))?;
-        Some(message.inspect_err(|_| self.records = &[]).map_err(Error::from))
+        let message = (!self.0.is_empty()).then(|| Message::split(&mut self.0))?;
+        Some(message.inspect_err(|_| self.0 = &[]).map_err(Error::from))
     }
 }
 
@@ -41,6 +49,10 @@ impl Connection {
     pub fn pull(&mut self, opaque: i32, pull: Pull) {
         let hold = if pull.wait.is_zero() { 0 } else { pull_flag::HOLD };
         let commit = pull.commit.map_or(0, |_| pull_flag::COMMIT);
+        let (language, expression) = match pull.filter {
+            Filter::Tags(tags) => ("TAG", tags),
+            Filter::Sql(condition) => ("SQL92", condition),
+        };
         self.request(request::PULL, opaque)
             .text("consumerGroup", pull.group)
             .text("topic", pull.topic)
@@ -50,9 +62,9 @@ impl Connection {
             .number("sysFlag", pull_flag::EXPRESSION | hold | commit)
             .number("commitOffset", pull.commit.unwrap_or(0))
             .number("suspendTimeoutMillis", pull.wait.as_millis())
-            .text("subscription", pull.tags)
+            .text("subscription", expression)
             .number("subVersion", 0)
-            .text("expressionType", "TAG")
+            .text("expressionType", language)
             .finish();
     }
 }
@@ -63,6 +75,6 @@ impl<'a> Response<'a> {
         if !matches!(self.header.code, response::NOTHING_NEW | response::PULL_AGAIN) {
             self.check()?;
         }
-        Ok(Pulled { next: self.header.fields.required("nextBeginOffset")?, records: self.body })
+        Ok(Pulled { next: self.header.fields.required("nextBeginOffset")?, messages: Messages(self.body) })
     }
 }

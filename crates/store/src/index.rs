@@ -12,7 +12,7 @@ use quick_cache::sync::Cache;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Millis, Position, QueueKey, QueueOffset, Span};
+use crate::{Millis, Position, QueueKey, QueueOffset, Span, TopicId};
 
 /// A page covers an aligned range of this many offsets.
 /// With its checksum a full one just fits a 16 KiB page of the database.
@@ -105,7 +105,7 @@ impl Queue {
 }
 
 /// All that a checkpoint must add to the index on disk.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct IndexSnapshot(pub(crate) Vec<(QueueKey, Queue)>);
 
 enum Entries<'a> {
@@ -176,6 +176,12 @@ impl QueueIndex {
             }
         }
         Ok(start)
+    }
+
+    pub fn remove_topics(&mut self, topics: &[TopicId]) {
+        if !topics.is_empty() {
+            self.queues.retain(|key, _| !topics.contains(&key.topic));
+        }
     }
 
     pub fn snapshot(&self) -> IndexSnapshot {

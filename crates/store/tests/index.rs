@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use apogee_store::disk::{Access, MemoryDisk};
 use apogee_store::{
-    Checkpoint, Checkpoints, Disk, EntryIndex, IndexEntry, LogPoint, Millis, PageMiss, Position, QueueIndex,
-    QueueKey, QueueOffset, Span, StoreId, TopicId,
+    Checkpoint, Checkpoints, Disk, EntryIndex, IndexEntry, KeyHash, LogPoint, Millis, PageMiss, Position,
+    QueueIndex, QueueKey, QueueOffset, RecentKeys, Snapshot, Span, StoreId, TopicId,
 };
 
 const QUEUE: QueueKey = QueueKey { topic: TopicId(1), queue: 2 };
@@ -59,10 +59,10 @@ fn every_entry_is_found_in_memory_on_disk_and_after_a_power_cut() {
     let mut end = 0;
     for count in [5, 0, 700, 1, 2000] {
         grow(&mut index, count);
-        let snapshot = index.snapshot();
+        let snapshot = Snapshot { state: b"state".into(), index: index.snapshot(), ..Snapshot::default() };
         grow(&mut index, 3);
-        checkpoints.save(POINT, b"state", &snapshot).unwrap();
-        index.release(&snapshot);
+        checkpoints.save(POINT, &snapshot).unwrap();
+        index.release(&snapshot.index);
         end += count + 3;
         assert_complete(&checkpoints, &index, end);
     }
@@ -75,10 +75,34 @@ fn every_entry_is_found_in_memory_on_disk_and_after_a_power_cut() {
 #[test]
 fn a_checkpoint_file_that_will_not_open_is_replaced() {
     let disk = Arc::new(MemoryDisk::default());
-    let (checkpoints, latest) = open(&disk);
-    checkpoints.save(POINT, b"state", &latest.index.snapshot()).unwrap();
+    let (checkpoints, _) = open(&disk);
+    checkpoints.save(POINT, &Snapshot { state: b"state".into(), ..Snapshot::default() }).unwrap();
     drop(checkpoints);
     disk.open("checkpoint.redb", Access::Existing).unwrap().write_at(&[0xFF; 512], 0).unwrap();
     let (_, latest) = open(&disk);
     assert_eq!((latest.point, latest.state), (LogPoint::default(), None));
+}
+
+#[test]
+fn every_key_is_found_as_runs_are_merged() {
+    let (checkpoints, _) = open(&Arc::new(MemoryDisk::default()));
+    let hash = |number: u64| KeyHash::new(TopicId(1), &(number % 1000).to_le_bytes());
+    let (mut recent, mut end) = (RecentKeys::default(), 0);
+    for count in [1, 1, 0, 3000, 10, 10, 2500, 1] {
+        (end..end + count).for_each(|number| recent.push(hash(number), Position(number), Millis(number)));
+        end += count;
+        let snapshot = Snapshot { keys: recent.clone(), ..Snapshot::default() };
+        checkpoints.save(POINT, &snapshot).unwrap();
+        recent.release(&snapshot.keys);
+    }
+    for key in (0..1000).step_by(7) {
+        let mut found = checkpoints.find_key(hash(key), &(Millis(0)..=Millis(end))).unwrap();
+        found.sort();
+        assert_eq!(found, (key..end).step_by(1000).map(Position).collect::<Vec<_>>());
+        assert!(
+            checkpoints.find_key(hash(key), &(Millis(key)..=Millis(key))).unwrap().contains(&Position(key))
+        );
+        assert_eq!(recent.find(hash(key)), []);
+    }
+    assert_eq!(checkpoints.find_key(hash(1), &(Millis(end)..=Millis(end + 1))).unwrap(), []);
 }

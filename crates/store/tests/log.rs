@@ -169,6 +169,7 @@ fn messages_are_grouped_by_queue_but_never_cross_a_fact() {
         .map(|record| match record.content {
             Content::Message(_, message) => (message.body.bytes()[0], record.span.position),
             Content::Fact(fact) => (fact[0], record.span.position),
+            Content::Dropped(_) => panic!("nothing was held"),
         })
         .unzip();
     assert_eq!(order, b"bacFd");

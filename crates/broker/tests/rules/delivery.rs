@@ -1,7 +1,9 @@
-use apogee_broker::{ConnectionId, Event, Filter, Found, Pull, Reason, Role, StartPolicy, Watch, limits};
+use apogee_broker::{
+    ConnectionId, Event, Filter, Found, Pull, Reading, Reason, Role, StartPolicy, Watch, limits,
+};
 use apogee_store::{Millis, QueueOffset};
 
-use crate::rig::{CLIENT, Rig, consumer, pull, to};
+use crate::rig::{CLIENT, Rig, consumer, pull, pull_with, reading, to};
 
 #[test]
 fn a_message_is_seen_only_once_committed_and_then_wakes_a_waiting_pull() {
@@ -37,17 +39,25 @@ fn an_offset_outside_the_queue_is_corrected() {
         [(pull("t", 0, 9), 1), (pull("t", 1, 1), 0), (Pull { offset: None, ..pull("t", 0, 0) }, 0)]
     {
         let pulled = rig.pull(request).unwrap();
-        assert_eq!((pulled.found, pulled.next), (Found::OutOfRange, QueueOffset(next)));
+        assert_eq!((pulled.found, pulled.next), (Found::Moved, QueueOffset(next)));
     }
 }
 
 #[test]
 fn a_pull_keeps_to_its_limits_but_always_gets_one_message() {
     let mut rig = Rig::new();
-    ["a", "b", "c"].iter().for_each(|body| drop(rig.send("t", body, &[])));
-    assert_eq!(rig.bodies(Pull { max_messages: 2, ..pull("t", 0, 0) }), ["a", "b"]);
-    assert_eq!(rig.bodies(Pull { max_bytes: 1, ..pull("t", 0, 1) }), ["b"]);
-    assert_eq!(rig.pull(Pull { max_bytes: 1, ..pull("t", 0, 1) }).unwrap().next, QueueOffset(2));
+    for body in ["a", "b", "c"] {
+        rig.send("t", body, &[]);
+    }
+    assert_eq!(rig.bodies(pull_with(Reading { max_messages: 2, ..reading("t") })), ["a", "b"]);
+    assert_eq!(
+        rig.bodies(Pull { reading: Reading { max_bytes: 1, ..reading("t") }, ..pull("t", 0, 1) }),
+        ["b"]
+    );
+    assert_eq!(
+        rig.pull(Pull { reading: Reading { max_bytes: 1, ..reading("t") }, ..pull("t", 0, 1) }).unwrap().next,
+        QueueOffset(2)
+    );
 }
 
 #[test]
@@ -56,7 +66,8 @@ fn tags_select_messages_and_the_pull_moves_past_the_rest() {
     for tag in ["a", "b", "标签", "", "*"] {
         rig.send("t", tag, &[("TAGS", tag)]);
     }
-    let wanting = |tags| Pull { filter: Some(Filter::parse("", tags).unwrap()), ..pull("t", 0, 0) };
+    let wanting =
+        |tags| pull_with(Reading { filter: Some(Filter::parse("", tags).unwrap()), ..reading("t") });
     assert_eq!(rig.bodies(wanting(" 标签||a ||")), ["a", "标签"]);
     assert_eq!(rig.bodies(wanting("*")).len(), 5);
     let pulled = rig.pull(wanting("z")).unwrap();
@@ -66,8 +77,10 @@ fn tags_select_messages_and_the_pull_moves_past_the_rest() {
 #[test]
 fn a_pull_with_no_filter_uses_its_members_and_after_a_restart_its_groups() {
     let mut rig = Rig::new();
-    ["a", "b"].iter().for_each(|tag| drop(rig.send("t", tag, &[("TAGS", tag)])));
-    let bare = |group: &str| Pull { group: group.into(), filter: None, ..pull("t", 0, 0) };
+    for tag in ["a", "b"] {
+        rig.send("t", tag, &[("TAGS", tag)]);
+    }
+    let bare = |group: &str| pull_with(Reading { group: group.into(), filter: None, ..reading("t") });
     assert_eq!(rig.pull(bare("g")).unwrap_err().reason, Reason::NoSubscription);
 
     rig.broker
@@ -123,13 +136,15 @@ fn what_cannot_be_stored_as_asked_is_refused() {
     assert_eq!(reason(&vec![0; 4 << 20], &[]), None);
     assert_eq!(reason(&vec![0; (4 << 20) + 1], &[]), Some(Reason::BadMessage));
     assert_eq!(reason(b"", &[("k", &"v".repeat(limits::PROPERTIES_BYTES))]), Some(Reason::BadMessage));
-    assert_eq!(reason(b"", &[("TRAN_MSG", "true")]), Some(Reason::Forbidden));
+    assert_eq!(reason(b"", &[("TRAN_MSG", "true"), ("DELAY", "1")]), Some(Reason::BadMessage));
 }
 
 #[test]
 fn rates_cover_the_last_ten_seconds() {
     let mut rig = Rig::new();
-    (0..5).for_each(|_| drop(rig.send("t", "m", &[])));
+    for _ in 0..5 {
+        rig.send("t", "m", &[]);
+    }
     rig.read("t");
     let rates =
         |after| Some(rig.broker.statistics(rig.now + after)).map(|it| (it.receive_rate, it.delivery_rate));

@@ -55,7 +55,9 @@ fn what_came_after_the_subscription_is_read_from_its_start() {
         rig.join("g", role, "later");
         rig.broker.put_topic("grown", TopicConfig::with_queues(5), rig.now).unwrap();
         let places = [("grown", 4), ("later", 0), ("%RETRY%g", 0)];
-        places.iter().for_each(|&(topic, queue)| drop(rig.stage(to(topic, queue), "m", &[]).unwrap()));
+        for (topic, queue) in places {
+            rig.stage(to(topic, queue), "m", &[]).unwrap();
+        }
         rig.commit();
         assert_eq!(places.map(|(topic, queue)| start(&rig, "g", topic, queue)), [Some(0); 3]);
     }

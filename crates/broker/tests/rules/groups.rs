@@ -12,7 +12,7 @@ fn beat(rig: &mut Rig, connection: u64, client_id: &str) {
 fn told(rig: &mut Rig) -> Vec<u64> {
     let connection = |event| match event {
         Event::Rebalance { connection, .. } => connection.0,
-        Event::Wake(_) => panic!("no pull waits"),
+        other => panic!("unexpected {other:?}"),
     };
     rig.events().into_iter().map(connection).collect()
 }

@@ -1,8 +1,14 @@
 //! The broker's rules, on a disk in memory and a clock that the test moves.
 
+mod administration;
 mod delivery;
+mod filters;
 mod first_position;
 mod groups;
+mod mistakes;
+mod ordering;
+mod popping;
 mod rig;
 mod scheduling;
 mod topics;
+mod transactions;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use apogee_broker::{
-    Asker, Broker, ConnectionId, Consumer, Destination, Draft, Event, Filter, Found, Pull, Pulled, Refusal,
-    Role, SendBack, Sent, Settings, Stop, Submission,
+    Asker, Broker, Burial, ConnectionId, Consumer, Destination, Detour, Draft, Errand, Event, Filter, Found,
+    Pop, Popped, Pull, Pulled, Reading, Refusal, Role, SendBack, Sent, Settings, Stop, Submission, Verdicts,
 };
 use apogee_store::disk::MemoryDisk;
 use apogee_store::message::{Message, properties};
 use apogee_store::{
-    Batch, Checkpoints, Disk, Entry, EntryKind, Log, LogOptions, Millis, Origin, Position, QueueOffset,
-    StoreId, Wait,
+    Batch, Checkpoints, Disk, Entry, EntryIndex, EntryKind, Log, LogOptions, Millis, Origin, Position,
+    QueueOffset, Record, Span, StoreId, Wait,
 };
 
 pub const CLIENT: ConnectionId = ConnectionId(1);
@@ -29,6 +29,7 @@ pub struct Rig {
 pub struct Received {
     pub body: String,
     pub position: Position,
+    pub place: (u32, QueueOffset),
     pub reconsume_times: u32,
     pub properties: String,
 }
@@ -40,22 +41,36 @@ impl Received {
 }
 
 pub fn to(topic: &str, queue: u32) -> Destination<'_> {
-    Destination { topic, queue: Some(queue), queues_if_new: None, asker: Asker::Patient, max_retries: None }
+    Destination {
+        connection: CLIENT,
+        topic,
+        queue: Some(queue),
+        queues_if_new: None,
+        asker: Asker::Patient,
+        max_retries: None,
+    }
 }
 
-pub fn pull(topic: &str, queue: u32, offset: u64) -> Pull {
-    Pull {
+pub fn reading(topic: &str) -> Reading {
+    Reading {
         connection: CLIENT,
         asker: Asker::Patient,
         group: "g".into(),
         topic: topic.into(),
-        queue,
-        offset: Some(QueueOffset(offset)),
         max_messages: 1000,
         max_bytes: usize::MAX,
         filter: Some(Filter::All),
-        commit: None,
+        verdicts: None,
     }
+}
+
+pub fn pull(topic: &str, queue: u32, offset: u64) -> Pull {
+    Pull { reading: reading(topic), queue, offset: Some(QueueOffset(offset)), commit: None }
+}
+
+/// From the start of queue 0.
+pub fn pull_with(reading: Reading) -> Pull {
+    Pull { reading, ..pull("", 0, 0) }
 }
 
 pub fn consumer(client_id: &str, role: Role, topic: &str, tags: &str) -> Consumer {
@@ -105,7 +120,7 @@ impl Rig {
         let catalog = self.broker.snapshot_catalog();
         self.write(batch);
         let snapshot = self.broker.snapshot(catalog);
-        self.checkpoints.save(self.log.end(), &snapshot.state, &snapshot.index).unwrap();
+        self.checkpoints.save(self.log.end(), &snapshot).unwrap();
         self.broker.snapshot_saved(&snapshot);
     }
 
@@ -126,10 +141,55 @@ impl Rig {
 
     pub fn tick(&mut self) {
         while self.broker.next_deadline().is_some_and(|deadline| deadline <= self.now) {
-            for hold in self.broker.tick(self.now) {
-                let mut buffer = Vec::new();
-                let record = self.log.reader().known_record(hold.position, &mut buffer).unwrap();
-                self.broker.release(hold, record, self.now);
+            for errand in self.broker.tick(self.now) {
+                match errand {
+                    Errand::Release(hold) => self.with_record(hold.position, |broker, record, now| {
+                        broker.release(hold, record.unwrap(), now)
+                    }),
+                    Errand::Unshelve(shelf) => {
+                        self.broker.unshelve(shelf, &self.checkpoints.shelf(shelf).unwrap())
+                    }
+                    Errand::Bury(burial) => self.bury(&burial),
+                }
+            }
+        }
+    }
+
+    pub fn with_record<T>(
+        &mut self,
+        position: Position,
+        act: impl FnOnce(&mut Broker, Option<Record>, Millis) -> T,
+    ) -> T {
+        act(&mut self.broker, self.log.reader().record(position, &mut Vec::new()).unwrap(), self.now)
+    }
+
+    fn bury(&mut self, burial: &Burial) {
+        self.with_record(burial.position, |broker, record, now| broker.bury(burial, record.unwrap(), now))
+            .unwrap();
+    }
+
+    /// Gives the verdicts, if the detour was for some.
+    fn take_detour(&mut self, detour: Detour) -> Result<Option<Verdicts>, Refusal> {
+        match detour {
+            Detour::Refused(refusal) => return Err(refusal),
+            Detour::LoadPage(miss) => self.checkpoints.load_page(miss).unwrap(),
+            Detour::Bury(burials) => burials.iter().for_each(|burial| self.bury(burial)),
+            Detour::Judge(mut inquiry) => loop {
+                let messages = self.load(&inquiry.next_spans());
+                if messages.is_empty() {
+                    return Ok(Some(inquiry.verdicts));
+                }
+                messages.iter().for_each(|message| inquiry.show(&message.properties));
+            },
+        }
+        Ok(None)
+    }
+
+    pub fn pop(&mut self, mut pop: Pop) -> Result<Popped, Refusal> {
+        loop {
+            match self.broker.pop(&mut pop, self.now) {
+                Ok(popped) => break Ok(popped),
+                Err(detour) => pop.reading.verdicts = self.take_detour(detour)?.or(pop.reading.verdicts),
             }
         }
     }
@@ -165,6 +225,13 @@ impl Rig {
         self.broker.send(to, &mut [draft], self.now)
     }
 
+    /// Commits a message to queue 0, and gives its position.
+    pub fn place(&mut self, topic: &str, body: &str, pairs: &[(&str, &str)]) -> Position {
+        self.send(topic, body, pairs);
+        let entry = self.log.entry(EntryIndex(self.log.end().index.0 - 1)).unwrap().unwrap();
+        entry.records().last().unwrap().span.position
+    }
+
     /// Commits a message to queue 0.
     pub fn send(&mut self, topic: &str, body: &str, pairs: &[(&str, &str)]) -> Sent {
         let sent = self.stage(to(topic, 0), body, pairs).unwrap();
@@ -190,17 +257,27 @@ impl Rig {
     }
 
     pub fn pull(&mut self, mut pull: Pull) -> Result<Pulled, Refusal> {
-        self.ask(|broker, now| broker.pull(&mut pull, now))
+        loop {
+            match self.broker.pull(&mut pull, self.now) {
+                Ok(pulled) => break Ok(pulled),
+                Err(detour) => pull.reading.verdicts = self.take_detour(detour)?.or(pull.reading.verdicts),
+            }
+        }
     }
 
     pub fn receive(&mut self, pull: Pull) -> Vec<Received> {
         let Ok(Pulled { found: Found::Messages(spans), .. }) = self.pull(pull) else { return Vec::new() };
+        self.load(&spans)
+    }
+
+    pub fn load(&self, spans: &[Span]) -> Vec<Received> {
         let mut bytes = Vec::new();
-        self.log.reader().gather(&spans, Wait::Allowed, &mut bytes).unwrap();
+        self.log.reader().gather(spans, Wait::Allowed, &mut bytes).unwrap();
         let mut rest = &bytes[..];
         let received = |message: Message| Received {
             body: String::from_utf8_lossy(message.body.bytes()).into(),
             position: Position(message.position),
+            place: (message.queue, QueueOffset(message.queue_offset)),
             reconsume_times: message.reconsume_times,
             properties: message.properties.into(),
         };
@@ -224,7 +301,7 @@ impl Rig {
     ) -> Result<(), Refusal> {
         let mut buffer = Vec::new();
         let found = self.log.reader().record(position, &mut buffer).unwrap();
-        let request = SendBack { group: "g", position, delay_level, max_retries };
+        let request = SendBack { connection: CLIENT, group: "g", position, delay_level, max_retries };
         self.ask(|broker, now| broker.send_back(request, found, now))?;
         self.commit();
         Ok(())

@@ -1,6 +1,6 @@
-use apogee_broker::{Destination, Reason, Role, limits};
+use apogee_broker::{Destination, Pull, Reason, Role, limits};
 use apogee_store::message::Message;
-use apogee_store::{Batch, Content, EntryKind, Origin, Position};
+use apogee_store::{Batch, Content, EntryKind, Hold, Origin, Position};
 
 use crate::rig::{Rig, pull, to};
 
@@ -8,11 +8,11 @@ use crate::rig::{Rig, pull, to};
 fn a_delayed_message_comes_on_time_and_never_early() {
     let at = (Rig::new().now + 1234).to_string();
     let cases: [(&[(&str, &str)], u64); 6] = [
-        (&[("DELAY", "2")], 5000),
-        (&[("DELAY", "99")], 7_200_000),
-        (&[("DELAY", "1"), ("TIMER_DELAY_SEC", "9")], 1000),
-        (&[("DELAY", "0"), ("TIMER_DELAY_SEC", "9")], 9000),
-        (&[("TIMER_DELAY_MS", "7")], 7),
+        (&[("DELAY", "2")], 5001),
+        (&[("DELAY", "99")], 7_200_001),
+        (&[("DELAY", "1"), ("TIMER_DELAY_SEC", "9")], 1001),
+        (&[("DELAY", "0"), ("TIMER_DELAY_SEC", "9")], 9001),
+        (&[("TIMER_DELAY_MS", "7")], 8),
         (&[("TIMER_DELIVER_MS", &at)], 1234),
     ];
     for (pairs, delay) in cases {
@@ -49,7 +49,7 @@ fn a_held_message_is_released_once_wherever_the_power_fails() {
         };
         rig.send("t", "m", &[("DELAY", "1")]);
         crash(&mut rig, 0);
-        rig.now = rig.now + 1000;
+        rig.now = rig.now + 1001;
         rig.tick();
         crash(&mut rig, 1);
         rig.pass(0);
@@ -63,16 +63,17 @@ fn a_held_message_is_released_once_wherever_the_power_fails() {
 fn a_checkpoint_keeps_a_hold_whose_release_is_under_way() {
     let mut rig = Rig::new();
     rig.send("t", "m", &[("DELAY", "1")]);
-    assert_eq!(rig.broker.tick(rig.now + 1000).len(), 1);
+    assert_eq!(rig.broker.tick(rig.now + 1001).len(), 1);
     rig.checkpoint();
     rig.cut_power();
-    rig.pass(1000);
+    rig.pass(1001);
     assert_eq!(rig.bodies(pull("t", 0, 0)), ["m"]);
 }
 
 #[test]
 fn a_failed_message_climbs_the_levels_and_ends_as_a_dead_letter() {
     let mut rig = Rig::new();
+    rig.join("g", Role::Pull, "t");
     rig.send("t", "m", &[("KEYS", "k"), ("UNIQ_KEY", "id")]);
     let original = rig.read("t").remove(0);
     let mut position = original.position;
@@ -91,6 +92,9 @@ fn a_failed_message_climbs_the_levels_and_ends_as_a_dead_letter() {
     let origin = format!("7F00000100002A9F{:016X}", original.position.0);
     let kept =
         ["RETRY_TOPIC", "KEYS", "UNIQ_KEY", "ORIGIN_MESSAGE_ID"].map(|name| dead.property(name).unwrap());
+    let history =
+        ["DLQ_ORIGIN_TOPIC", "DLQ_ORIGIN_MESSAGE_ID", "DLQ_ATTEMPTS", "DLQ_LAST_CLIENT", "DLQ_REASON"];
+    assert_eq!(history.map(|name| dead.property(name).unwrap()), ["t", "id", "3", "client", "refused"]);
     assert_eq!((&*dead.body, dead.reconsume_times, kept), ("m", 3, ["t", "k", "id", &*origin]));
 }
 
@@ -102,7 +106,7 @@ fn the_consumer_can_choose_the_level_or_give_up_and_the_largest_message_keeps_it
     let position = rig.read(&topic)[0].position;
     rig.send_back(position, 1, None).unwrap();
     rig.send_back(position, -1, None).unwrap();
-    rig.pass(1000);
+    rig.pass(1001);
     for copies in ["%RETRY%g", "%DLQ%g"] {
         assert_eq!(
             rig.read(copies)[0].property("UNIQ_KEY"),
@@ -122,7 +126,7 @@ fn a_clients_own_retry_is_buried_only_past_the_limit() {
     }
     rig.commit();
     assert_eq!(rig.bodies(pull("%DLQ%g", 0, 0)), ["dead"]);
-    rig.pass(1000);
+    rig.pass(1001);
     assert_eq!(rig.bodies(pull("%RETRY%g", 0, 0)), ["again"]);
 }
 
@@ -157,4 +161,70 @@ fn record_as_if_at(position: Position, rig: &mut Rig) -> Vec<u8> {
     let mut forged = Vec::new();
     other.log.reader().known_record(position, &mut forged).unwrap();
     forged
+}
+
+#[test]
+fn a_timer_can_be_recalled_until_it_is_due() {
+    let mut rig = Rig::new();
+    let due = rig.now + 1000;
+    let [recalled, late] = ["recalled", "late"]
+        .map(|body| Hold { due, position: rig.place("t", body, &[("TIMER_DELIVER_MS", &due.to_string())]) });
+    let recall = |rig: &mut Rig, topic, hold: Hold| {
+        rig.with_record(hold.position, |broker, record, now| broker.recall(topic, hold, record, now))
+    };
+    assert!(
+        recall(&mut rig, "other", late).is_err()
+            && recall(&mut rig, "t", Hold { due: due + 1, ..late }).is_err()
+    );
+    assert_eq!((recall(&mut rig, "t", recalled), recall(&mut rig, "t", recalled)), (Ok(()), Ok(())));
+    rig.commit();
+    rig.cut_power();
+    rig.pass(1000);
+    rig.now = Rig::new().now;
+    assert_eq!(
+        recall(&mut rig, "t", late).unwrap_err().reason,
+        Reason::NoMessage,
+        "even with the clock set back"
+    );
+    assert_eq!(rig.bodies(pull("t", 0, 0)), ["late"]);
+}
+
+#[test]
+fn timers_that_went_to_disk_fire_once_and_in_order_through_crashes() {
+    const COUNT: u64 = 24_000;
+    let mut rig = Rig::new();
+    let start = rig.now;
+    let due = |number: u64| start + 1000 + number * 7919 % COUNT;
+    for number in 0..COUNT {
+        let time = due(number).to_string();
+        rig.stage(to("t", 0), &time, &[("TIMER_DELIVER_MS", &time)]).unwrap();
+        if number % 12_000 == 11_999 {
+            rig.checkpoint();
+        }
+    }
+    let far = Hold {
+        due: start + 20_000,
+        position: rig.place("t", "recalled", &[("TIMER_DELIVER_MS", &(start + 20_000).to_string())]),
+    };
+    for _ in 0..1000 {
+        rig.stage(to("filler", 0), "", &[("DELAY", "18")]).unwrap();
+    }
+    (0..2).for_each(|_| rig.checkpoint());
+    rig.with_record(far.position, |broker, record, now| broker.recall("t", far, record, now)).unwrap();
+    for step in 0..9 {
+        rig.pass(3000);
+        if step % 3 == 1 {
+            rig.checkpoint();
+        }
+        rig.cut_power();
+    }
+
+    let mut fired = Vec::new();
+    while let more @ [_, ..] = &rig
+        .bodies(Pull { offset: Some(apogee_store::QueueOffset(fired.len() as u64)), ..pull("t", 0, 0) })[..]
+    {
+        fired.extend_from_slice(more);
+    }
+    assert!(fired.into_iter().eq((0..COUNT).map(|step| (start + 1000 + step).to_string())));
+    assert_eq!(rig.broker.statistics(rig.now).held, 1000);
 }

@@ -1,6 +1,8 @@
-use apogee_broker::{Asker, Destination, Found, Permission, Pull, Reason, Settings, TopicConfig, WatchKey};
+use apogee_broker::{
+    Asker, Destination, Found, Permission, Reading, Reason, Settings, TopicConfig, WatchKey,
+};
 
-use crate::rig::{Rig, pull, to};
+use crate::rig::{Rig, pull, pull_with, reading, to};
 
 #[test]
 fn a_first_send_creates_the_queues_that_its_producer_was_shown() {
@@ -29,8 +31,8 @@ fn asking_for_a_route_creates_nothing() {
         assert_eq!(rig.broker.route(template, Asker::Patient).unwrap().write_queues, 8);
         assert_eq!(rig.stage(to(template, 0), "m", &[]).unwrap_err().reason, Reason::Forbidden);
     }
-    let early = rig.pull(Pull { asker: Asker::Impatient, ..pull("t", 0, 0) }).unwrap();
-    assert_eq!(early.found, Found::Nothing(WatchKey::NewTopic));
+    let early = rig.pull(pull_with(Reading { asker: Asker::Impatient, ..reading("t") })).unwrap();
+    assert_eq!(early.found, Found::Nothing(WatchKey::Change));
     assert_eq!(rig.broker.topic_names(), ["TBW102"]);
     assert_eq!(rig.broker.obstacle_to_sending("t"), None);
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::entry::{Entry, HEADER_BYTES, Stamp};
-use super::record::{self, Envelope};
+use super::record::{self, Envelope, Hold};
 use crate::message::Message;
 use crate::{Position, QueueKey};
 
@@ -57,6 +57,10 @@ impl Batch {
     pub fn push_message(&mut self, envelope: Envelope, message: &Message) {
         let queue = QueueKey { topic: envelope.topic, queue: message.queue };
         self.push(queue, |out| record::write_message(out, envelope, message));
+    }
+
+    pub fn push_dropped(&mut self, hold: Hold) {
+        self.push(QueueKey::default(), |out| record::write_dropped(out, hold));
     }
 
     pub fn push_fact(&mut self, fact: &[u8]) {

@@ -75,39 +75,49 @@ impl LogReader {
         }
     }
 
-    /// Appends the messages at `spans`, which ascend, to `out` as consumers decode them.
+    /// Appends the messages at `spans` to `out` as consumers decode them. See [`Self::visit`].
+    pub fn gather(&self, spans: &[Span], wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
+        self.visit(spans, wait, |message| out.extend_from_slice(message))
+    }
+
+    /// Hands the message at each of `spans` to `take`, in turn. Spans that ascend are read quickest.
     ///
-    /// Gives `false` if that would mean waiting and `wait` forbids it. Then, as after an error, `out`
-    /// may hold some of the messages.
-    pub fn gather(&self, mut spans: &[Span], wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
-        while let Some(first) = spans.first() {
+    /// Gives `false` if that would mean waiting and `wait` forbids it. Then, as after an error, `take`
+    /// may have had some of the messages.
+    pub fn visit(
+        &self,
+        mut spans: &[Span],
+        wait: Wait,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<bool, StoreError> {
+        loop {
             let tail = self.tail.read();
-            if tail.bytes_from(first.position).is_some() {
-                for span in spans {
-                    let bytes = tail.bytes_from(span.position).expect("the tail runs to the log's end");
-                    out.extend_from_slice(record::content_bytes(&bytes[..span.length as usize]));
-                }
-                break;
+            while let Some((span, bytes)) =
+                spans.first().and_then(|span| Some((span, tail.bytes_from(span.position)?)))
+            {
+                take(record::content_bytes(&bytes[..span.length as usize]));
+                spans = &spans[1..];
             }
+            let Some(first) = spans.first() else { return Ok(true) };
             drop(tail);
             let run = spans.split_off(..self.run_length(spans)).expect("a run lies within the spans");
             let mut oversized = Vec::new();
             let read = RUN.with_borrow_mut(|kept| {
                 let buffer = if u64::from(first.length) > MAX_RUN_BYTES { &mut oversized } else { kept };
-                self.read_run(run, wait, buffer, out)
+                self.read_run(run, wait, buffer, &mut take)
             })?;
             if !read {
                 return Ok(false);
             }
         }
-        Ok(true)
     }
 
     /// How many of `spans` lie close enough together, in one segment, to be read at once.
     fn run_length(&self, spans: &[Span]) -> usize {
         let segment_of = |span: &Span| self.segments.find(|start| start.position <= span.position);
         let close = |[before, span]: &&[Span; 2]| {
-            span.position - before.end() <= MAX_GAP_BYTES && span.end() - spans[0].position <= MAX_RUN_BYTES
+            (before.end()..=before.end() + MAX_GAP_BYTES).contains(&span.position)
+                && span.end() - spans[0].position <= MAX_RUN_BYTES
         };
         let run = &spans[..1 + spans.array_windows().take_while(close).count()];
         let segment = segment_of(&run[0]);
@@ -119,7 +129,7 @@ impl LogReader {
         run: &[Span],
         wait: Wait,
         buffer: &mut Vec<u8>,
-        out: &mut Vec<u8>,
+        take: &mut impl FnMut(&[u8]),
     ) -> Result<bool, StoreError> {
         let start = run[0].position;
         let length = (run[run.len() - 1].end() - start) as usize;
@@ -139,7 +149,7 @@ impl LogReader {
             if !record::is_intact(record, span.position) {
                 return Err(segment.damaged(span.position, "a record fails its checksum"));
             }
-            out.extend_from_slice(record::content_bytes(record));
+            take(record::content_bytes(record));
         }
         Ok(true)
     }
@@ -163,6 +173,11 @@ impl LogReader {
             return Ok(None);
         }
         Ok(Content::parse(buffer).map(|content| Record { span: Span { position, length }, content }))
+    }
+
+    /// Whether [`Self::record`] would find `position` in memory just now.
+    pub fn is_in_memory(&self, position: Position) -> bool {
+        self.tail.read().bytes_from(position).is_some()
     }
 
     /// As [`Self::record`], for a position that is known to be a record's.

@@ -7,7 +7,7 @@ use crate::message::Message;
 use crate::{Millis, Position, TopicId};
 
 /// Where a whole record lies in the log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub position: Position,
     pub length: u32,
@@ -49,6 +49,8 @@ pub struct Hold {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content<'a> {
     Message(Envelope, Message<'a>),
+    /// The hold ends, and its message is never delivered.
+    Dropped(Hold),
     /// Anything else that the broker must remember, in the broker's own encoding.
     Fact(&'a [u8]),
 }
@@ -63,6 +65,7 @@ const FACT: u8 = 0;
 const QUEUED: u8 = 1;
 const HELD: u8 = 2;
 const RELEASED: u8 = 3;
+const DROPPED: u8 = 4;
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -122,10 +125,17 @@ pub(super) fn write_fact(out: &mut Vec<u8>, fact: &[u8]) {
     out.extend_from_slice(fact);
 }
 
+/// Appends a record that lacks only its [`stamp`].
+pub(super) fn write_dropped(out: &mut Vec<u8>, hold: Hold) {
+    let words: [U64; 2] = [hold.due.0.into(), hold.position.0.into()];
+    write_prefix(out, DROPPED, PREFIX_BYTES, size_of_val(&words));
+    out.extend_from_slice(words.as_bytes());
+}
+
 /// Ties a record to its place in the log.
 pub(super) fn stamp(record: &mut [u8], position: Position) {
     let &Prefix { kind, content_at, .. } = prefix(record).expect("we wrote this record");
-    if kind != FACT {
+    if !matches!(kind, FACT | DROPPED) {
         Message::stamp_position(&mut record[content_at.into()..], position.0);
     }
     let checksum = checksum(record, position);
@@ -169,15 +179,19 @@ impl<'a> Content<'a> {
     pub(super) fn parse(record: &'a [u8]) -> Option<Self> {
         let (prefix, rest) = Prefix::ref_from_prefix(record).ok()?;
         let mut content = content_bytes(record);
-        if prefix.kind == FACT {
-            return Some(Self::Fact(content));
+        let word =
+            |bytes: &[u8], index: usize| bytes.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
+        let hold = |bytes| Some(Hold { due: Millis(word(bytes, 0)?), position: Position(word(bytes, 1)?) });
+        match prefix.kind {
+            FACT => return Some(Self::Fact(content)),
+            DROPPED => return hold(content).map(Self::Dropped),
+            _ => {}
         }
         let (fields, rest) = MessageFields::ref_from_prefix(rest).ok()?;
-        let word = |index: usize| rest.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
         let placement = match prefix.kind {
             QUEUED => Placement::Queued,
-            HELD => Placement::Held { due: Millis(word(0)?) },
-            RELEASED => Placement::Released(Hold { due: Millis(word(0)?), position: Position(word(1)?) }),
+            HELD => Placement::Held { due: Millis(word(rest, 0)?) },
+            RELEASED => Placement::Released(hold(rest)?),
             _ => return None,
         };
         let envelope =

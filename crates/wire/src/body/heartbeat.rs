@@ -10,6 +10,14 @@ pub struct Heartbeat {
     pub client_id: String,
     #[serde(rename = "consumerDataSet", default, deserialize_with = "null_as_empty")]
     pub consumers: Vec<ConsumerData>,
+    #[serde(rename = "producerDataSet", default, deserialize_with = "null_as_empty")]
+    pub producers: Vec<ProducerData>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ProducerData {
+    #[serde(rename = "groupName")]
+    pub group: String,
 }
 
 #[derive(Debug, Deserialize)]

@@ -3,9 +3,14 @@
 mod admin;
 mod fastjson;
 mod heartbeat;
+mod queues;
 mod route;
 
 pub use admin::{GroupConfig, GroupList, MemberList, RuntimeInfo, TopicList};
 pub use fastjson::{IntegerKeys, write_json};
 pub use heartbeat::{ConsumerData, Heartbeat, StartFrom, SubscriptionCheck, SubscriptionData};
+pub use queues::{
+    Acks, Assignment, AssignmentQuery, Assignments, BatchAck, ConsumeMode, LockRequest, Locked, Mode, Queue,
+    write_offset_table,
+};
 pub use route::{BrokerData, Cluster, QueueData, Route};

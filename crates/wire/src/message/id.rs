@@ -20,6 +20,11 @@ impl OffsetId {
         Self(text)
     }
 
+    /// The position that an id names.
+    pub fn position_of(id: &str) -> Option<u64> {
+        u64::from_str_radix(id.get(id.len().checked_sub(16)?..)?, 16).ok()
+    }
+
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("hex digits are ASCII")
     }

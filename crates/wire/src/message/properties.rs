@@ -9,6 +9,11 @@ pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub const TIMER_DELAY_MS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELIVER_AT_MS: &str = "TIMER_DELIVER_MS";
 pub const HALF_MESSAGE: &str = "TRAN_MSG";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+pub const CHECK_AFTER_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+/// On a request and its reply, the id of the client that waits.
+pub const REPLY_TO: &str = "REPLY_TO_CLIENT";
 /// On a retry or a dead letter, the topic that the message was first sent to.
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_ID: &str = "ORIGIN_MESSAGE_ID";
@@ -43,4 +48,20 @@ pub fn push(properties: &mut String, name: &str, value: &str) {
     properties.push(AFTER_NAME.into());
     properties.push_str(value);
     properties.push(AFTER_VALUE.into());
+}
+
+/// Leaves the property out if it is empty, could not be read back, or would not fit in a record.
+pub fn push_if_room(properties: &mut String, name: &str, value: &str) {
+    let is_plain = !value.is_empty() && !value.bytes().any(|byte| byte == AFTER_NAME || byte == AFTER_VALUE);
+    if is_plain && properties.len() + name.len() + value.len() + 2 <= super::MAX_PROPERTIES_BYTES {
+        push(properties, name, value);
+    }
+}
+
+pub fn without(properties: &str, unwanted: impl Fn(&str) -> bool) -> String {
+    let mut kept = String::with_capacity(properties.len());
+    iter(properties)
+        .filter(|(name, _)| !unwanted(name))
+        .for_each(|(name, value)| push(&mut kept, name, value));
+    kept
 }

@@ -15,6 +15,7 @@ const MAGIC: u32 = 0xDAA3_20A7;
 /// Everything but the bytes of the body, the topic and the properties.
 const FIXED_BYTES: usize = 91;
 const POSITION_AT: usize = 28;
+const RECONSUME_TIMES_AT: usize = 72;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the bytes are not a message record")]
@@ -96,6 +97,12 @@ impl<'a> Message<'a> {
     /// Sets the position of a record that was encoded before its place in the log was known.
     pub fn stamp_position(record: &mut [u8], position: u64) {
         record[POSITION_AT..POSITION_AT + 8].copy_from_slice(&position.to_be_bytes());
+    }
+
+    /// Raises the count of a record that is being delivered again.
+    pub fn add_reconsume_times(record: &mut [u8], more: u32) {
+        let count = record[RECONSUME_TIMES_AT..].first_chunk_mut().expect("the record is whole");
+        *count = u32::from_be_bytes(*count).saturating_add(more).to_be_bytes();
     }
 
     /// Takes the first record off `bytes`.

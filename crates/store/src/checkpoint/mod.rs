@@ -1,28 +1,35 @@
-//! The broker's state and the queue index as of one point in the log, saved in one transaction.
+//! The broker's state and the indexes as of one point in the log, saved in one transaction.
 //!
 //! All of it can be worked out from the log again, so a file that will not open is replaced.
 
+mod key_runs;
+mod queue_runs;
+mod shelves;
+
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use redb::{
-    BackendError, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableError,
+    BackendError, Database, ReadTransaction, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
 };
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+pub use shelves::{ShelfChanges, ShelfId};
+
 use crate::disk::{Access, Disk, File};
-use crate::index::{IndexEntry, IndexSnapshot, PAGE_ENTRIES, PageCache, PageMiss, QueueIndex};
-use crate::{EntryIndex, LogPoint, Position, QueueKey, QueueOffset, StoreError, StoreId, TopicId};
+use crate::index::{IndexSnapshot, PageCache, PageMiss, QueueIndex};
+use crate::{
+    EntryIndex, Hold, KeyHash, LogPoint, Millis, Position, QueueKey, QueueOffset, RecentKeys, StoreError,
+    StoreId, TopicId,
+};
 
 const NAME: &str = "checkpoint.redb";
 const DATABASE_CACHE_BYTES: usize = 4 << 20;
 
 /// The latest checkpoint's `head`, `ends` and `state`.
 const LATEST: TableDefinition<&str, &[u8]> = TableDefinition::new("latest");
-/// Runs of index entries by topic, queue and first offset. No run crosses a page's boundary, and
-/// none is ever rewritten, so a checkpoint costs only what is new.
-const RUNS: TableDefinition<(u32, u32, u64), &[u8]> = TableDefinition::new("runs");
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -50,6 +57,17 @@ pub struct Checkpoint {
     pub index: QueueIndex,
 }
 
+/// What a checkpoint adds to the last one.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// In the broker's own encoding.
+    pub state: Vec<u8>,
+    pub index: IndexSnapshot,
+    pub keys: RecentKeys,
+    pub shelves: ShelfChanges,
+    pub deleted_topics: Vec<TopicId>,
+}
+
 pub struct Checkpoints {
     disk: Arc<dyn Disk>,
     store: StoreId,
@@ -75,13 +93,10 @@ impl Checkpoints {
     }
 
     fn latest(&self) -> Outcome<Checkpoint> {
-        let table = match self.database.begin_read()?.open_table(LATEST) {
-            Err(TableError::TableDoesNotExist(_)) => {
-                let index = QueueIndex::restore(std::iter::empty(), self.pages.clone());
-                return Ok(Checkpoint { point: LogPoint::default(), state: None, index });
-            }
-            table => table?,
-        };
+        if self.database.begin_read()?.list_tables()?.next().is_none() {
+            self.try_save(LogPoint::default(), &Snapshot::default())?;
+        }
+        let table = self.database.begin_read()?.open_table(LATEST)?;
         let part = |name| -> Outcome<Vec<u8>> {
             Ok(verified(table.get(name)?.ok_or("a part is missing")?.value())?.to_vec())
         };
@@ -99,82 +114,74 @@ impl Checkpoints {
             });
         Ok(Checkpoint {
             point: LogPoint { position: Position(head.position.get()), index: EntryIndex(head.index.get()) },
-            state: Some(part("state")?),
+            state: Some(part("state")?).filter(|state| !state.is_empty()),
             index: QueueIndex::restore(ends, self.pages.clone()),
         })
     }
 
-    /// The log must already be durable up to `point`. Afterwards, [`QueueIndex::release`] the snapshot.
-    pub fn save(&self, point: LogPoint, state: &[u8], index: &IndexSnapshot) -> Result<(), StoreError> {
+    /// The log must already be durable up to `point`. Afterwards the indexes can `release` what was saved.
+    pub fn save(&self, point: LogPoint, snapshot: &Snapshot) -> Result<(), StoreError> {
         let saved =
-            self.try_save(point, state, index).map_err(|problem| std::io::Error::other(problem.to_string()));
+            self.try_save(point, snapshot).map_err(|problem| std::io::Error::other(problem.to_string()));
         saved.map_err(StoreError::io("save", || self.disk.path(NAME)))
     }
 
-    fn try_save(&self, point: LogPoint, state: &[u8], index: &IndexSnapshot) -> Outcome<()> {
+    fn try_save(&self, point: LogPoint, snapshot: &Snapshot) -> Outcome<()> {
         let mut transaction = self.database.begin_write()?;
         // Without this, opening after a crash reads the whole file.
         transaction.set_quick_repair(true);
-
-        let mut queues: Vec<_> = index.0.iter().collect();
-        queues.sort_unstable_by_key(|(key, _)| *key);
-        let mut runs = transaction.open_table(RUNS)?;
-        let mut ends = Vec::with_capacity(queues.len());
-        for (QueueKey { topic: TopicId(topic), queue }, entries) in queues {
-            ends.push(QueueEnd {
-                topic: (*topic).into(),
-                queue: (*queue).into(),
-                end: entries.end().0.into(),
-            });
-            let (mut offset, mut rest) = (entries.saved.0, &entries.recent[..]);
-            while !rest.is_empty() {
-                let room = (PAGE_ENTRIES - offset % PAGE_ENTRIES) as usize;
-                let (run, later) = rest.split_at(room.min(rest.len()));
-                runs.insert((*topic, *queue, offset), &*checksummed(run.as_bytes()))?;
-                (offset, rest) = (offset + run.len() as u64, later);
-            }
-        }
-        drop(runs);
+        queue_runs::save(&transaction, &snapshot.index, &snapshot.deleted_topics)?;
+        key_runs::save(&transaction, &snapshot.keys)?;
+        shelves::save(&transaction, &snapshot.shelves)?;
 
         let head = Head {
             store: self.store.0.into(),
             position: point.position.0.into(),
             index: point.index.0.into(),
         };
+        let ends: Vec<_> = (snapshot.index.0.iter())
+            .map(|(key, queue)| QueueEnd {
+                topic: key.topic.0.into(),
+                queue: key.queue.into(),
+                end: queue.end().0.into(),
+            })
+            .collect();
         let mut latest = transaction.open_table(LATEST)?;
-        for (name, bytes) in [("head", head.as_bytes()), ("ends", ends.as_bytes()), ("state", state)] {
+        for (name, bytes) in
+            [("head", head.as_bytes()), ("ends", ends.as_bytes()), ("state", &snapshot.state)]
+        {
             latest.insert(name, &*checksummed(bytes))?;
         }
         drop(latest);
         Ok(transaction.commit()?)
     }
 
-    /// Brings the missing page into the index's cache, waiting for the device if need be.
+    /// Like all that reads the database, this may wait for the device.
+    fn read<T>(&self, read: impl FnOnce(&ReadTransaction) -> Outcome<T>) -> Result<T, StoreError> {
+        let transaction = self.database.begin_read().map_err(Box::from);
+        transaction
+            .and_then(|transaction| read(&transaction))
+            .map_err(|problem| failure(&*self.disk, problem))
+    }
+
+    /// Brings the missing page into the index's cache.
     pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
-        let page = self.read_page(miss).map_err(|problem| failure(&*self.disk, problem))?;
+        let page = self.read(|transaction| queue_runs::read_page(transaction, miss))?;
         self.pages.0.insert((miss.queue, miss.page_start()), page.into());
         Ok(())
     }
 
-    fn read_page(&self, miss: PageMiss) -> Outcome<Vec<IndexEntry>> {
-        let key = |offset: QueueOffset| (miss.queue.topic.0, miss.queue.queue, offset.0);
-        let start = miss.page_start();
-        let runs = self.database.begin_read()?.open_table(RUNS)?;
-        let mut page = Vec::new();
-        for run in runs.range(key(start)..key(start + PAGE_ENTRIES))? {
-            let (first, bytes) = run?;
-            if first.value() != key(start + page.len() as u64) {
-                break;
-            }
-            page.extend(
-                <[IndexEntry]>::ref_from_bytes(verified(bytes.value())?)
-                    .map_err(|error| error.to_string())?,
-            );
-        }
-        if start + page.len() as u64 <= miss.offset {
-            return Err(format!("it lacks offset {} of {:?}", miss.offset, miss.queue).into());
-        }
-        Ok(page)
+    /// The saved positions that have this hash: all from these times, and maybe others, in no order.
+    pub fn find_key(
+        &self,
+        hash: KeyHash,
+        times: &RangeInclusive<Millis>,
+    ) -> Result<Vec<Position>, StoreError> {
+        self.read(|transaction| key_runs::find(transaction, hash, times))
+    }
+
+    pub fn shelf(&self, id: ShelfId) -> Result<Vec<Hold>, StoreError> {
+        self.read(|transaction| shelves::read(transaction, id))
     }
 }
 
@@ -192,6 +199,10 @@ fn verified(value: &[u8]) -> Outcome<&[u8]> {
         Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(bytes),
         _ => Err("a value fails its checksum".into()),
     }
+}
+
+fn decode<T: FromBytes + Immutable + Unaligned>(value: &[u8]) -> Outcome<&[T]> {
+    <[T]>::ref_from_bytes(verified(value)?).map_err(|_| "a value has the wrong length".into())
 }
 
 /// Puts the database on our [`Disk`].

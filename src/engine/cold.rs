@@ -1,0 +1,110 @@
+//! The broker's requests and errands that need the disk. Unless told otherwise, all of it can block.
+
+use apogee_broker::{Broker, Burial, Errand, Inquiry, KeySearch, Refusal, Stop};
+use apogee_store::message::Message;
+use apogee_store::{PageMiss, Position, StoreError, Wait};
+
+use super::{Engine, now};
+
+/// Why such a request has no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum ColdError {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Engine {
+    /// Makes a request of the broker, loading index pages for it as needed.
+    pub fn ask_cold<T>(
+        &self,
+        mut request: impl FnMut(&mut Broker) -> Result<T, Stop>,
+    ) -> Result<T, ColdError> {
+        loop {
+            let outcome = request(&mut self.lock());
+            match outcome {
+                Ok(answer) => return Ok(answer),
+                Err(Stop::Refused(refusal)) => return Err(refusal.into()),
+                Err(Stop::Cold(miss)) => self.load_page(miss)?,
+            }
+        }
+    }
+
+    pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
+        self.checkpoints.load_page(miss)
+    }
+
+    /// Shows the inquiry its messages. Gives `false` if that would mean waiting and `wait` forbids it;
+    /// another call then goes on from there.
+    pub fn judge(&self, inquiry: &mut Inquiry, wait: Wait) -> Result<bool, StoreError> {
+        loop {
+            let spans = inquiry.next_spans();
+            let show = |mut record: &[u8]| {
+                inquiry.show(Message::split(&mut record).expect("it is intact").properties)
+            };
+            if spans.is_empty() || !self.reader.visit(&spans, wait, show)? {
+                return Ok(spans.is_empty());
+            }
+        }
+    }
+
+    pub fn bury(&self, burial: &Burial, buffer: &mut Vec<u8>) -> Result<(), ColdError> {
+        let record = self.reader.known_record(burial.position, buffer)?;
+        Ok(self.lock().bury(burial, record, now())?)
+    }
+
+    pub(super) fn run_errand(&self, errand: Errand, buffer: &mut Vec<u8>) -> Result<(), ColdError> {
+        match errand {
+            Errand::Release(hold) => {
+                let record = self.reader.known_record(hold.position, buffer)?;
+                self.lock().release(hold, record, now());
+            }
+            Errand::Unshelve(shelf) => {
+                let holds = self.checkpoints.shelf(shelf)?;
+                self.lock().unshelve(shelf, &holds);
+            }
+            Errand::Bury(burial) => self.bury(&burial, buffer)?,
+        }
+        Ok(())
+    }
+
+    /// Ascending.
+    fn candidates(&self, search: &KeySearch) -> Result<Vec<Position>, StoreError> {
+        let mut positions = self.lock().recent_candidates(search);
+        // A checkpoint in between can make a position appear twice, but not vanish.
+        positions.extend(self.checkpoints.find_key(search.hash, &search.times)?);
+        positions.sort_unstable();
+        positions.dedup();
+        Ok(positions)
+    }
+
+    /// Hands the matches before `before` to `take`, newest first, for as long as it wants more.
+    /// Gives the position to go on from, if it stopped first.
+    pub fn find(
+        &self,
+        search: &KeySearch,
+        before: Position,
+        mut take: impl FnMut(Message) -> bool,
+    ) -> Result<Option<Position>, StoreError> {
+        let mut buffer = Vec::new();
+        for position in self.candidates(search)?.into_iter().rev().filter(|&position| position < before) {
+            if search
+                .matches(self.reader.known_record(position, &mut buffer)?)
+                .is_some_and(|message| !take(message))
+            {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The message at a position that a client named.
+    pub fn message<'b>(&self, position: Position, buffer: &'b mut Vec<u8>) -> Result<Message<'b>, ColdError> {
+        let found = self.reader.record(position, buffer)?;
+        let witnesses =
+            found.and_then(KeySearch::vouching_for).map(|search| self.candidates(&search)).transpose()?;
+        let vouched = witnesses.is_some_and(|positions| positions.contains(&position));
+        self.ask_cold(|broker| broker.read(position, found, vouched))
+    }
+}

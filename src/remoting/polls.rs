@@ -1,0 +1,250 @@
+//! Pulls and POPs from arrival to answer, through any waiting for messages or for the disk.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use apogee_broker::{
+    Asker, Broker, Detour, Filter, Found, Pop, Popped, Pull, Pulled, Reading, Reason, Watch, WatchKey,
+};
+use apogee_store::{StoreError, Wait};
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::outbox::Outbox;
+use super::reply::{Failure, ReplyTo};
+use super::session::{ColdWork, Warmed};
+use super::{Link, Request, pop, pull};
+use crate::engine::{self, ColdError};
+
+/// Clients ask for 15 to 30 s.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A client has one for each queue that it reads.
+const POLLS_PER_CONNECTION: usize = 100_000;
+
+pub enum Query {
+    Pull(Pull),
+    Pop(Pop),
+}
+
+enum Outcome {
+    Pulled(Pulled),
+    Popped(Popped, u64),
+}
+
+/// One that has not been answered.
+pub struct Poll {
+    opaque: i32,
+    query: Query,
+    /// It may wait for a message until then.
+    deadline: Option<Instant>,
+    has_waited: bool,
+}
+
+/// The fields that both kinds have.
+pub fn reading(link: &Link, request: &Request, filter: Option<Filter>) -> Result<Reading, Failure> {
+    let fields = &request.header.fields;
+    let max_bytes = fields.optional::<i64>("maxMsgBytes")?.filter(|&bytes| bytes > 0);
+    Ok(Reading {
+        connection: link.id,
+        asker: if request.rebalances_without_lookup() { Asker::Impatient } else { request.asker() },
+        group: fields.text("consumerGroup")?.into(),
+        topic: fields.text("topic")?.into(),
+        max_messages: fields.required("maxMsgNums")?,
+        max_bytes: max_bytes.map_or(usize::MAX, |bytes| bytes as usize),
+        filter,
+        verdicts: None,
+    })
+}
+
+impl Poll {
+    pub fn new(request: &Request, query: Query, wait_ms: Option<i64>) -> Self {
+        let wait = wait_ms.filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms as u64).min(LONGEST_WAIT));
+        Self {
+            opaque: request.header.opaque,
+            query,
+            deadline: wait.map(|wait| Instant::now() + wait),
+            has_waited: false,
+        }
+    }
+
+    fn reply_to(&self) -> ReplyTo {
+        ReplyTo(Some(self.opaque))
+    }
+
+    fn reading(&mut self) -> &mut Reading {
+        let (Query::Pull(Pull { reading, .. }) | Query::Pop(Pop { reading, .. })) = &mut self.query;
+        reading
+    }
+
+    fn ask(&mut self, broker: &mut Broker) -> Result<Outcome, Detour> {
+        let now = engine::now();
+        match &mut self.query {
+            Query::Pop(pop) => Ok(Outcome::Popped(broker.pop(pop, now)?, pop.invisible_ms)),
+            Query::Pull(pull) => match broker.pull(pull, now)? {
+                // Answering each unwanted message would make a rare tag cost a round trip for every commit.
+                Pulled { found: Found::NoMatch, next, stored, .. }
+                    if self.has_waited && self.deadline.is_some() && next == stored.end =>
+                {
+                    pull.offset = Some(next);
+                    broker.pull(pull, now).map(Outcome::Pulled)
+                }
+                pulled => Ok(Outcome::Pulled(pulled)),
+            },
+        }
+    }
+
+    /// Does `work` off the network threads, and then goes on.
+    fn after(
+        mut self,
+        work: impl FnOnce(&Link, &mut Self) -> Result<(), ColdError> + Send + 'static,
+    ) -> Step {
+        Step::Cold(Box::new(move |link| match work(link, &mut self) {
+            Ok(()) => Warmed::Poll(Box::new(self)),
+            Err(error) => Warmed::Answer(self.reply_to(), Err(error.into())),
+        }))
+    }
+}
+
+impl Outcome {
+    fn awaited(&self) -> Option<WatchKey> {
+        match self {
+            Self::Pulled(Pulled { found: Found::Nothing(key), .. }) => Some(*key),
+            Self::Pulled(_) => None,
+            Self::Popped(popped, _) => popped.wait,
+        }
+    }
+
+    fn is_tentative(&self) -> bool {
+        !matches!(self, Self::Pulled(Pulled { is_tentative: false, .. }))
+    }
+
+    /// Appends the answer. Gives `false`, and appends nothing, if that would mean waiting against `wait`.
+    fn write(&self, link: &Link, opaque: i32, wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
+        let (start, reader) = (out.len(), &link.engine().reader);
+        let complete = match self {
+            Self::Pulled(pulled) => pull::write(out, opaque, pulled, reader, wait),
+            Self::Popped(popped, invisible_ms) => {
+                pop::write(out, opaque, popped, *invisible_ms, reader, wait)
+            }
+        };
+        if !matches!(complete, Ok(true)) {
+            out.truncate(start);
+        }
+        complete
+    }
+}
+
+/// What is left to do after running a poll.
+pub enum Step {
+    /// It is answered, or waiting.
+    Done,
+    Failed(ReplyTo, Failure),
+    Cold(ColdWork<Warmed>),
+}
+
+#[derive(Default)]
+pub struct Polls {
+    waiting: HashMap<u64, (WatchKey, Poll)>,
+    deadlines: BTreeSet<(Instant, u64)>,
+    runnable: VecDeque<Poll>,
+    last_token: u64,
+}
+
+impl Polls {
+    pub fn run(&mut self, link: &Link, mut poll: Poll, outbox: &mut Outbox) -> Step {
+        let (to, opaque) = (poll.reply_to(), poll.opaque);
+        let mut broker = link.engine().lock();
+        let outcome = match poll.ask(&mut broker) {
+            Ok(outcome) => outcome,
+            Err(detour) => {
+                drop(broker);
+                return self.take_detour(link, poll, detour);
+            }
+        };
+        if let (Some(key), Some(deadline)) = (outcome.awaited(), poll.deadline) {
+            if self.waiting.len() >= POLLS_PER_CONNECTION {
+                let text = format!("this connection has its limit of {POLLS_PER_CONNECTION} waiting pulls");
+                return Step::Failed(to, Reason::Full.because(text).into());
+            }
+            self.last_token += 1;
+            // Under the same lock as the request, so that no message can come between the two.
+            broker.watch(key, Watch { connection: link.id, token: self.last_token });
+            self.deadlines.insert((deadline, self.last_token));
+            self.waiting.insert(self.last_token, (key, Poll { has_waited: true, ..poll }));
+            return Step::Done;
+        }
+        let ticket = outcome.is_tentative().then(|| broker.ticket()).flatten();
+        drop(broker);
+
+        match outcome.write(link, opaque, Wait::Never, outbox.after(ticket.as_ref())) {
+            Ok(true) => Step::Done,
+            Err(error) => Step::Failed(to, error.into()),
+            Ok(false) => Step::Cold(Box::new(move |link| {
+                let mut frame = Vec::new();
+                match outcome.write(link, opaque, Wait::Allowed, &mut frame) {
+                    Ok(_) => Warmed::Frame { frame, is_tentative: ticket.is_some() },
+                    Err(error) => Warmed::Answer(to, Err(error.into())),
+                }
+            })),
+        }
+    }
+
+    fn take_detour(&mut self, link: &Link, mut poll: Poll, detour: Detour) -> Step {
+        match detour {
+            Detour::Refused(refusal) => Step::Failed(poll.reply_to(), refusal.into()),
+            Detour::LoadPage(miss) => poll.after(move |link, _| Ok(link.engine().load_page(miss)?)),
+            Detour::Bury(burials) => poll.after(move |link, _| {
+                burials.iter().try_for_each(|burial| link.engine().bury(burial, &mut Vec::new()))
+            }),
+            Detour::Judge(mut inquiry) => match link.engine().judge(&mut inquiry, Wait::Never) {
+                Err(error) => Step::Failed(poll.reply_to(), error.into()),
+                Ok(true) => {
+                    poll.reading().verdicts = Some(inquiry.verdicts);
+                    self.retry(poll);
+                    Step::Done
+                }
+                Ok(false) => poll.after(move |link, poll| {
+                    link.engine().judge(&mut inquiry, Wait::Allowed)?;
+                    poll.reading().verdicts = Some(inquiry.verdicts);
+                    Ok(())
+                }),
+            },
+        }
+    }
+
+    pub fn next_runnable(&mut self) -> Option<Poll> {
+        self.runnable.pop_front()
+    }
+
+    pub fn retry(&mut self, poll: Poll) {
+        self.runnable.push_back(poll);
+    }
+
+    pub fn wake(&mut self, tokens: &[u64]) {
+        for token in tokens {
+            // A poll can expire while its wake is in the mail.
+            if let Some((_, poll)) = self.waiting.remove(token) {
+                self.deadlines.remove(&(poll.deadline.expect("it was waiting"), *token));
+                self.runnable.push_back(poll);
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|&(deadline, _)| deadline)
+    }
+
+    /// Gives the polls whose time is up one last run.
+    pub fn expire(&mut self, link: &Link, now: Instant) {
+        let mut broker = link.engine().lock();
+        for (_, token) in self.deadlines.extract_if(..=(now, u64::MAX), |_| true) {
+            let (key, poll) = self.waiting.remove(&token).expect("a deadline has its poll");
+            broker.unwatch(key, Watch { connection: link.id, token });
+            self.runnable.push_back(Poll { deadline: None, ..poll });
+        }
+    }
+
+    pub fn abandon(&mut self, link: &Link) {
+        self.expire(link, Instant::now() + LONGEST_WAIT);
+    }
+}

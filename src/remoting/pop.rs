@@ -1,0 +1,126 @@
+//! POP, and what its consumers say about each message.
+//!
+//! The client builds a message's handle itself, from the answer and the record:
+//! `startOffset popTime invisibleTime reviveQid retry brokerName queueId offset`. Since a retry comes
+//! from the message's own queue, only the time matters here.
+
+use apogee_broker::{Filter, Handle, Pop, Popped};
+use apogee_store::message::Message;
+use apogee_store::{LogReader, Millis, QueueOffset, StoreError, Wait};
+use apogee_wire::body::Acks;
+use apogee_wire::code::response;
+use apogee_wire::{Fields, FrameWriter};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+use super::polls::{self, Poll, Query};
+use super::reply::{Answer, Failure, Reply};
+use super::{Link, Request};
+use crate::engine::now;
+
+/// RocketMQ spreads its acks over queues, and clients echo the number of one.
+const REVIVE_QUEUE: u32 = 0;
+/// What one batch may acknowledge.
+const ACKS_PER_BATCH: usize = 65_536;
+
+/// `bornTime` is not read: it is the client's clock, and a skew would starve the consumer.
+pub fn parse(link: &Link, request: &Request) -> Result<Poll, Failure> {
+    let fields = &request.header.fields;
+    let filter = fields.get("exp").map(|text| Filter::parse(fields.get("expType").unwrap_or_default(), text));
+    let pop = Pop {
+        reading: polls::reading(link, request, filter.transpose()?)?,
+        queue: fields.required::<i32>("queueId")?.try_into().ok(),
+        invisible_ms: fields.required("invisibleTime")?,
+        ordered: fields.flag("order").unwrap_or(false),
+        attempt_id: fields.get("attemptId").map(|id| id[..id.floor_char_boundary(128)].into()),
+        from_start: fields.optional("initMode")? == Some(0),
+        address: link.peer.to_string().into(),
+        round: None,
+    };
+    Ok(Poll::new(request, Query::Pop(pop), fields.optional("pollTime")?))
+}
+
+pub fn write(
+    out: &mut Vec<u8>,
+    opaque: i32,
+    popped: &Popped,
+    invisible_ms: u64,
+    reader: &LogReader,
+    wait: Wait,
+) -> Result<bool, StoreError> {
+    let code = if popped.spans.is_empty() { response::NOTHING_TO_POP } else { response::OK };
+    let mut retries = popped.retries.iter();
+    FrameWriter::response(out, code, opaque, None)
+        .number("popTime", popped.granted_at.0)
+        .number("invisibleTime", invisible_ms)
+        .number("reviveQid", REVIVE_QUEUE)
+        .number("restNum", popped.remaining)
+        .body(|out| {
+            reader.visit(&popped.spans, wait, |record| {
+                let start = out.len();
+                out.extend_from_slice(record);
+                Message::add_reconsume_times(
+                    &mut out[start..],
+                    *retries.next().expect("one for each message"),
+                );
+            })
+        })
+}
+
+fn handle<'a>(fields: &'a Fields) -> Result<Handle<'a>, Failure> {
+    let popped_at = fields.text("extraInfo")?.split(' ').nth(1).and_then(|time| time.parse().ok());
+    Ok(Handle {
+        group: fields.text("consumerGroup")?,
+        topic: fields.text("topic")?,
+        queue: fields.required("queueId")?,
+        offset: QueueOffset(fields.required("offset")?),
+        granted_at: Millis(
+            popped_at.ok_or_else(|| Failure::bad_request("`extraInfo` is not a message's handle".into()))?,
+        ),
+    })
+}
+
+pub fn ack(link: &Link, request: &Request) -> Answer {
+    link.engine().lock().ack(handle(&request.header.fields)?)?;
+    Ok(Reply::default())
+}
+
+/// A refusal of one does not keep the others from counting.
+pub fn ack_batch(link: &Link, request: &Request) -> Answer {
+    let Acks { acks } = request.json()?;
+    let mut handles = Vec::new();
+    for ack in &acks {
+        let bits = BASE64_STANDARD
+            .decode(&ack.bits)
+            .map_err(|error| Failure::bad_request(format!("an ack's bit set: {error}")))?;
+        let set =
+            (0..bits.len() * 8).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1).take(ACKS_PER_BATCH + 1);
+        handles.extend(set.map(|bit| Handle {
+            group: &ack.group,
+            topic: &ack.topic,
+            queue: ack.queue,
+            offset: QueueOffset(ack.start_offset) + bit as u64,
+            granted_at: Millis(ack.popped_at_ms),
+        }));
+        if handles.len() > ACKS_PER_BATCH {
+            return Err(Failure::bad_request(format!(
+                "the batch acknowledges over {ACKS_PER_BATCH} messages; split it"
+            )));
+        }
+    }
+    let (mut broker, mut outcome) = (link.engine().lock(), Ok(()));
+    for handle in handles {
+        outcome = outcome.and(broker.ack(handle));
+    }
+    outcome?;
+    Ok(Reply::default())
+}
+
+pub fn change_invisible_time(link: &Link, request: &Request) -> Answer {
+    let (fields, now) = (&request.header.fields, now());
+    let invisible_ms: u64 = fields.required("invisibleTime")?;
+    link.engine().lock().change_lease(handle(fields)?, invisible_ms, now)?;
+    Ok(Reply::default()
+        .field("popTime", now)
+        .field("invisibleTime", invisible_ms)
+        .field("reviveQid", REVIVE_QUEUE))
+}
