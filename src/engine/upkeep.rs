@@ -10,7 +10,7 @@ use super::Engine;
 /// With `--flush async`, also about the most that a power cut loses.
 const ROUND: Duration = Duration::from_millis(200);
 
-/// These two bound what a restart replays, and the index entries that are kept in memory.
+/// These two bound what a restart replays.
 const CHECKPOINT_BYTES: u64 = 256 << 20;
 const CHECKPOINT_AGE: Duration = Duration::from_secs(10);
 
@@ -27,7 +27,8 @@ pub fn run(
         let written = syncer.written();
         syncer.sync(written)?;
         let unsaved = written - saved.position;
-        if stopping || unsaved >= CHECKPOINT_BYTES || unsaved > 0 && saved_at.elapsed() >= CHECKPOINT_AGE {
+        let is_large = unsaved >= CHECKPOINT_BYTES || engine.lock().wants_checkpoint();
+        if stopping || is_large || unsaved > 0 && saved_at.elapsed() >= CHECKPOINT_AGE {
             let Some(point) = checkpoint(engine, syncer)? else { return Ok(()) };
             (saved, saved_at) = (point, Instant::now());
         }

@@ -100,6 +100,8 @@ pub(crate) struct Group {
     pub resets: HashMap<QueueName, PendingReset>,
     /// No table here is empty.
     pub leases: HashMap<QueueKey, Leases>,
+    #[serde(skip)]
+    pub lease_alarms: HashMap<QueueKey, Millis>,
     /// The topics that it is assigned to POP, not to pull.
     pub pop_topics: BTreeSet<Arc<str>>,
 }
@@ -148,6 +150,8 @@ pub enum StartPolicy {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub filter: Filter,
+    /// Its members have different filters, so `filter` does not speak for all of them.
+    pub contested: bool,
     pub role: Role,
     /// For each queue that existed when the group first subscribed, where [`StartPolicy::Last`] begins.
     pub last_starts: Vec<QueueOffset>,

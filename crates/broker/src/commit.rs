@@ -164,6 +164,11 @@ impl Broker {
         self.staging.batch.size() >= limits::BATCH_BYTES
     }
 
+    /// Whether the indexes hold so much in memory that a checkpoint should take it now.
+    pub fn wants_checkpoint(&self) -> bool {
+        self.keys.count() >= limits::UNSAVED_KEYS
+    }
+
     /// Swaps the open batch for `empty`, whose memory the next one reuses.
     pub fn close_batch(&mut self, empty: &mut Batch) {
         assert!(empty.is_empty());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::error::quoted;
 use crate::members::{Member, Roster};
-use crate::{Broker, ConnectionId, Filter, Role};
+use crate::{Broker, ConnectionId, Filter, Role, WatchKey};
 
 /// A finding names at most this many of anything.
 const LISTED: usize = 5;
@@ -134,17 +134,22 @@ impl Broker {
 
     /// Raises and clears the group's findings, after a change to its members.
     pub(crate) fn review(&mut self, group: &Arc<str>) {
-        let mut texts = [None, None, None];
+        self.align_subscriptions(group);
+        self.wake(WatchKey::Change);
+        let (mut texts, mut disputed) = ([None, None, None], Vec::new());
         if let Some(roster) = self.members.roster_mut(group) {
-            let was_disputed = !roster.rival_filters.is_empty();
-            roster.rival_filters = roster.find_rival_filters();
+            let rivals = roster.find_rival_filters();
+            disputed.extend(std::mem::replace(&mut roster.rival_filters, rivals).into_keys());
             roster.repeats_an_id = BTreeSet::from_iter(roster.sharers().map(|it| &it.consumer.client_id))
                 .len()
                 < roster.sharers().count();
             texts = [roster.mixed_filters(group), roster.mixed_topics(), roster.twins()];
-            if was_disputed {
-                self.wake_all();
-            }
+        }
+        // An ordered POP that a dispute held up waits on its topic.
+        for topic in Vec::from_iter(
+            disputed.iter().filter_map(|name| self.catalog.topics.get(name)).map(|topic| topic.id),
+        ) {
+            self.wake(WatchKey::Topic(topic));
         }
         for (mistake, text) in
             [Mistake::MixedFilters, Mistake::MixedTopics, Mistake::TwinClientId].into_iter().zip(texts)

@@ -1,5 +1,6 @@
 //! Creating groups, and remembering what they subscribe to.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apogee_store::Millis;
@@ -60,6 +61,7 @@ impl Broker {
         now: Millis,
     ) -> Result<(), Refusal> {
         let subscriptions = &self.catalog.groups[group].subscriptions;
+        let contested = subscriptions.get(topic).is_some_and(|known| known.contested);
         let last_starts = match subscriptions.get(topic) {
             Some(known) if known.filter == *filter && known.role == role => return Ok(()),
             Some(known) => known.last_starts.clone(),
@@ -83,9 +85,34 @@ impl Broker {
                 self.last_starts(topic, now)
             }
         };
-        let subscription = Subscription { filter: filter.clone(), role, last_starts };
+        let subscription = Subscription { filter: filter.clone(), contested, role, last_starts };
         self.decide(Fact::Subscription { group: group.clone(), topic: topic.clone(), subscription });
         Ok(())
+    }
+
+    /// Makes the stored subscriptions those of the members that are here now, not of one that has left.
+    pub(crate) fn align_subscriptions(&mut self, group: &Arc<str>) {
+        let Some(roster) =
+            self.members.roster(group).filter(|_| !self.stopping && !self.awaits_members(group))
+        else {
+            return;
+        };
+        let mut current = BTreeMap::new();
+        for (topic, filter) in roster.members.values().flat_map(|member| &member.consumer.filters) {
+            let (first, contested) = current.entry(topic).or_insert((filter, false));
+            *contested |= *first != filter;
+        }
+        let changes = current.into_iter().filter_map(|(topic, (filter, contested))| {
+            let stored = self
+                .catalog
+                .subscription(group, topic)
+                .filter(|it| (&it.filter, it.contested) != (filter, contested))?;
+            let subscription = Subscription { filter: filter.clone(), contested, ..stored.clone() };
+            Some(Fact::Subscription { group: group.clone(), topic: topic.clone(), subscription })
+        });
+        for fact in changes.collect::<Vec<_>>() {
+            self.decide(fact);
+        }
     }
 
     /// The groups that subscribe to the topic or have an offset in it, sorted.

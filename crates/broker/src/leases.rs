@@ -20,9 +20,7 @@ pub(crate) struct Leases {
     pub next: QueueOffset,
     pub by_offset: BTreeMap<QueueOffset, Lease>,
     by_expiry: BTreeSet<(Millis, QueueOffset)>,
-    /// When its alarm is set for.
-    #[serde(skip)]
-    alarm_at: Option<Millis>,
+
     /// Leases that ran out before this have been looked at.
     #[serde(skip)]
     reviewed: Millis,
@@ -175,26 +173,28 @@ impl Broker {
         self.watch_leases(&group, queue, until);
     }
 
+    /// A queue has one alarm, for its earliest lease. That outlasts the table, which comes and goes.
     fn watch_leases(&mut self, group: &Arc<str>, queue: QueueKey, at: Millis) {
-        let leases = self.catalog.group_mut(group).leases.get_mut(&queue);
-        if let Some(leases) = leases.filter(|leases| leases.alarm_at.is_none_or(|set| at < set)) {
-            leases.alarm_at = Some(at);
-            // Rounding up lets a busy queue, whose table comes and goes, share its alarms.
-            self.alarms.set(Millis(at.0.next_multiple_of(10)), Alarm::ExpireLeases(group.clone(), queue));
+        let set = self.catalog.group_mut(group).lease_alarms.entry(queue).or_insert(Millis(u64::MAX));
+        if at < *set {
+            self.alarms.cancel(std::mem::replace(set, at), Alarm::ExpireLeases(group.clone(), queue));
+            self.alarms.set(at, Alarm::ExpireLeases(group.clone(), queue));
         }
     }
 
     /// Has all of the group's leases looked at again, after a restart or a change to its retry limit.
     pub(crate) fn review_leases(&mut self, group: &Arc<str>) {
-        for (&queue, leases) in &mut self.catalog.group_mut(group).leases {
-            leases.reviewed = Millis(0);
-            self.alarms.set(Millis(0), Alarm::ExpireLeases(group.clone(), queue));
+        let tables = &mut self.catalog.group_mut(group).leases;
+        tables.values_mut().for_each(|leases| leases.reviewed = Millis(0));
+        for queue in Vec::from_iter(tables.keys().copied()) {
+            self.watch_leases(group, queue, Millis(0));
         }
     }
 
     /// Wakes the consumers that may now have something, and gives the messages that are out of attempts.
     pub(crate) fn expire_leases(&mut self, name: &Arc<str>, queue: QueueKey, now: Millis) -> Vec<Errand> {
         let group = self.catalog.group_mut(name);
+        group.lease_alarms.remove(&queue);
         let Some(leases) = group.leases.get_mut(&queue) else { return Vec::new() };
         let exhausted = leases
             .expired(leases.reviewed, now)
@@ -214,7 +214,7 @@ impl Broker {
         };
         let burials = exhausted.map(bury).collect();
 
-        (leases.reviewed, leases.alarm_at) = (now + 1, None);
+        leases.reviewed = now + 1;
         let any_expired = leases.expired(Millis(0), now).next().is_some();
         if let Some(&(until, _)) = leases.by_expiry.range((now + 1, QueueOffset(0))..).next() {
             self.watch_leases(name, queue, until);

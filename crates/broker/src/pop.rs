@@ -43,7 +43,8 @@ impl Broker {
     pub fn pop(&mut self, pop: &mut Pop, now: Millis) -> Result<Popped, Detour> {
         check_invisible_time(pop.invisible_ms)?;
         let mut popped = Popped { granted_at: now, ..Popped::default() };
-        let Some(topic) = self.admit_reading(&pop.reading, pop.queue)? else {
+        let topic = self.admit_reading(&pop.reading, pop.queue)?;
+        let Some(topic) = topic.filter(|_| !self.must_hear_from_members(&pop.reading)) else {
             return Ok(Popped { wait: Some(WatchKey::Change), ..popped });
         };
         let count = if pop.queue.is_some() { 1 } else { topic.config.read_queues };

@@ -62,7 +62,9 @@ impl Broker {
         if Some(start) != pull.offset {
             return answer(Found::Moved, start, false);
         }
-        let Some(queue) = queue else { return answer(Found::Nothing(WatchKey::Change), start, false) };
+        let Some(queue) = queue.filter(|_| !self.must_hear_from_members(&pull.reading)) else {
+            return answer(Found::Nothing(WatchKey::Change), start, false);
+        };
         if self.filter_for(&pull.reading).is_none() && names::retrying_group(name).is_none() {
             refuse!(NoSubscription, "group {group} has not subscribed to {name}; send a heartbeat first");
         }

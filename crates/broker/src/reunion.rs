@@ -60,6 +60,10 @@ impl Broker {
         }
     }
 
+    pub(crate) fn awaits_members(&self, group: &str) -> bool {
+        self.reunions.get(group).is_some_and(|reunion| !reunion.unheard.is_empty())
+    }
+
     pub(crate) fn note_pull(&mut self, connection: ConnectionId, group: &str, queue: QueueKey) {
         if let Some(roster) = self.members.roster_mut(group) {
             roster.readers.insert(queue, connection);
@@ -112,6 +116,7 @@ impl Broker {
         for (group, Reunion { unheard, .. }) in std::mem::take(&mut self.reunions) {
             unheard.iter().for_each(|client_id| self.remember_member(&group, client_id, false));
             if !unheard.is_empty() {
+                self.review(&group);
                 self.ask_to_rebalance(&group);
             }
         }

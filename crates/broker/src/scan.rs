@@ -176,6 +176,23 @@ impl Broker {
         })
     }
 
+    /// Whether the members disagreed on the filter, and it is not yet known who wants what. Reading now
+    /// could pass over a message that one of them is owed.
+    pub(crate) fn must_hear_from_members(&self, reading: &Reading) -> bool {
+        let Some(stored) =
+            self.catalog.subscription(&reading.group, &reading.topic).filter(|it| it.contested)
+        else {
+            return false;
+        };
+        let is_stranger = || {
+            reading.filter.is_none() && self.members.consumer(&reading.group, reading.connection).is_none()
+        };
+        match stored.role {
+            Role::Broadcast => stored.filter.needs_properties() && is_stranger(),
+            _ => self.awaits_members(&reading.group) || is_stranger(),
+        }
+    }
+
     pub(crate) fn scan(
         &self,
         reading: &Reading,

@@ -11,7 +11,7 @@ pub enum WatchKey {
     Queue(QueueKey),
     /// A message or an expired lease in any of its queues.
     Topic(TopicId),
-    /// A new topic, or the end of a dispute over filters.
+    /// A new topic, or a change in some group's members.
     Change,
 }
 

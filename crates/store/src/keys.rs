@@ -37,6 +37,10 @@ impl RecentKeys {
         self.times = Some((first.min(stored_at), last.max(stored_at)));
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// Ascending.
     pub fn find(&self, hash: KeyHash) -> Vec<Position> {
         positions_of(&self.entries, hash).collect()

@@ -96,3 +96,21 @@ fn one_id_on_two_connections_is_a_twin_only_if_both_are_alive() {
     rig.broker.disconnect(CLIENT);
     assert_eq!(mistakes(&rig), []);
 }
+
+#[test]
+fn a_restart_during_or_after_a_dispute_skips_nothing() {
+    let mut rig = disputed(Role::Pull);
+    rig.commit();
+    rig.cut_power();
+    for (connection, id, tags) in [(CLIENT, "old", "a"), (OTHER, "new", "b")] {
+        assert!(matches!(rig.pull(as_member()).unwrap().found, Found::Nothing(_)));
+        beat(&mut rig, connection, id, Role::Pull, ["t", tags]);
+    }
+    assert_eq!(rig.bodies(as_member()), ["a", "a"]);
+
+    rig.broker.disconnect(OTHER);
+    rig.commit();
+    rig.cut_power();
+    assert_eq!(rig.bodies(as_member()), ["a", "a"], "the filter of the member that left is forgotten");
+    assert_eq!(rig.read("%DLQ%g").len(), 1);
+}

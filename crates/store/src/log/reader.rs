@@ -199,9 +199,8 @@ impl LogReader {
             return Ok(bytes.get(..length).map(|bytes| buffer.extend_from_slice(bytes)).is_some());
         }
         let segment = self.segments.holding(position)?;
-        if segment.offset(position + length as u64)
-            > segment.file.size().map_err(segment.failed("measure"))?
-        {
+        // The system refuses an offset that is not a signed integer, instead of reading nothing.
+        if i64::try_from((position + length as u64).0).is_err() {
             return Ok(false);
         }
         buffer.resize(length, 0);
