@@ -13,9 +13,12 @@ NAMESRV_PORT = 9876
 BROKER_PORT = 10911
 
 QUERY_CONSUMER_OFFSET = 14
+UPDATE_CONSUMER_OFFSET = 15
 UPDATE_AND_CREATE_TOPIC = 17
+GET_MAX_OFFSET = 30
 GET_CONSUMER_LIST_BY_GROUP = 38
 GET_ROUTEINFO_BY_TOPIC = 105
+UPDATE_AND_CREATE_SUBSCRIPTIONGROUP = 200
 
 Settings = Mapping[str, object]
 
@@ -44,11 +47,14 @@ class Broker(ABC):
     def namesrv(self) -> str:
         return f"{self.host}:{NAMESRV_PORT}"
 
+    def request(self, code: int, body: object = None, **fields: object) -> remoting.Response:
+        """One request to the broker's main port, with a body in JSON."""
+        content = b"" if body is None else json.dumps(body).encode()
+        return remoting.request(self.host, BROKER_PORT, code, content, **fields)
+
     def create_topic(self, topic: str, queues: int = QUEUES) -> None:
         """Creates or resizes a topic, and waits for its route."""
-        response = remoting.request(
-            self.host,
-            BROKER_PORT,
+        response = self.request(
             UPDATE_AND_CREATE_TOPIC,
             topic=topic,
             defaultTopic="TBW102",
@@ -61,6 +67,10 @@ class Broker(ABC):
         assert response.code == 0, response
         self.await_route(topic, readQueueNums=queues, writeQueueNums=queues)
 
+    def create_group(self, group: str, **config: object) -> None:
+        response = self.request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, {"groupName": group, **config})
+        assert response.code == 0, response
+
     def route(self, topic: str) -> dict[str, object]:
         """The topic's queue counts and permission; empty if it has no route."""
         response = remoting.request(self.host, NAMESRV_PORT, GET_ROUTEINFO_BY_TOPIC, topic=topic)
@@ -71,28 +81,37 @@ class Broker(ABC):
         published = eventually(lambda: wanted <= self.route(topic).items(), self.patience)
         assert published, f"the route of {topic} is {self.route(topic)}, expected {fields}"
 
-    def await_member(self, group: str) -> None:
+    def await_member(self, group: str, count: int = 1) -> None:
         """A client's start may return while its first heartbeat is still on the way."""
 
         def joined() -> bool:
-            code = GET_CONSUMER_LIST_BY_GROUP
-            response = remoting.request(self.host, BROKER_PORT, code, consumerGroup=group)
-            return response.code == 0 and bool(json.loads(response.body)["consumerIdList"])
+            response = self.request(GET_CONSUMER_LIST_BY_GROUP, consumerGroup=group)
+            return response.code == 0 and len(json.loads(response.body)["consumerIdList"]) >= count
 
-        assert eventually(joined, self.patience), f"{group} has no member"
+        assert eventually(joined, self.patience), f"{group} has fewer members than {count}"
 
-    def await_log(self, *phrases: str) -> None:
-        def logged() -> bool:
-            return any(all(p in line for p in phrases) for line in self.log().splitlines())
+    def logged(self, *phrases: str) -> bool:
+        return any(all(p in line for p in phrases) for line in self.log().splitlines())
 
-        assert eventually(logged, self.patience), f"no line of the log has all of {phrases}"
+    def await_log(self, *phrases: str, within: float | None = None) -> None:
+        found = eventually(lambda: self.logged(*phrases), within or self.patience)
+        assert found, f"no line of the log has all of {phrases}"
+
+    def end_offset(self, topic: str, queue: int) -> int:
+        return int(self.request(GET_MAX_OFFSET, topic=topic, queueId=queue).fields["offset"])
+
+    def commit(self, topic: str, group: str, offset: int) -> None:
+        """Stores this offset for the group on each queue."""
+        self.create_group(group)
+        fields = {"topic": topic, "consumerGroup": group, "commitOffset": offset}
+        for queue in range(QUEUES):
+            assert self.request(UPDATE_CONSUMER_OFFSET, queueId=queue, **fields).code == 0
 
     def committed(self, topic: str, group: str) -> list[int]:
         """The group's stored offset on each queue; 0 where it has none."""
         key = {"topic": topic, "consumerGroup": group}
         responses = (
-            remoting.request(self.host, BROKER_PORT, QUERY_CONSUMER_OFFSET, queueId=queue, **key)
-            for queue in range(QUEUES)
+            self.request(QUERY_CONSUMER_OFFSET, queueId=queue, **key) for queue in range(QUEUES)
         )
         return [
             int(response.fields["offset"]) if response.code == 0 else 0 for response in responses

@@ -16,9 +16,13 @@ JVM_OPTIONS = (
     "-Xmx256m",
     # Standard output belongs to the harness.
     "-XX:+DisplayVMOutputToStderr",
+    # An ordered 4.x consumer starts on a queue only at the next renewal, by default in 20 s.
+    "-Drocketmq.client.rebalance.lockInterval=1000",
     # Old Netty and old Spring reach into these.
     *(f"--add-opens=java.base/{p}=ALL-UNNAMED" for p in ("java.lang", "java.nio", "sun.nio.ch")),
 )
+# Each has a source folder, which the plain drivers of that version and later ones include.
+API_LEVELS = ((4, 4), (4, 9), (5, 5))
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class JavaClient:
     name: str
     artifact: str
     source_folders: tuple[str, ...]
+    arguments: tuple[str, ...] = ()
 
     @property
     def sources(self) -> list[Path]:
@@ -40,7 +45,8 @@ class JavaClient:
 
     def command(self, home: Path) -> list[str]:
         classpath = f"{self.output}:{(self.output / 'classpath').read_text()}"
-        return ["java", *JVM_OPTIONS, f"-Duser.home={home}", "-cp", classpath, "interop.Main"]
+        options = [*JVM_OPTIONS, f"-Duser.home={home}", "-cp", classpath]
+        return ["java", *options, "interop.Main", *self.arguments]
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,11 @@ Client = JavaClient | GoClient
 
 
 def _plain(version: str, group: str = "org.apache.rocketmq") -> JavaClient:
-    return JavaClient(f"java-{version}", f"{group}:rocketmq-client:{version}", ("plain",))
+    release = tuple(int(part) for part in version.split("."))
+    levels = [f"{major}{minor}" for major, minor in API_LEVELS if release >= (major, minor)]
+    folders = ("plain", *(f"since{level}" for level in levels))
+    api = f"Api{levels[-1]}" if levels else "Api"
+    return JavaClient(f"java-{version}", f"{group}:rocketmq-client:{version}", folders, (api,))
 
 
 def _starter(version: str) -> JavaClient:
@@ -81,10 +91,14 @@ STREAM = JavaClient(
     ("spring", "stream"),
 )
 
-# These take every option. The Spring drivers only send synchronously, and return no receipts.
+# These send in every mode. The Spring drivers only send synchronously, and return no receipts.
 DIRECT: list[Client] = [JAVA_3_2, JAVA_3_5, JAVA_4_3, JAVA_4_4, JAVA_4_7, JAVA_4_9, JAVA_5, GO]
 EVERY: list[Client] = [*DIRECT, STARTER_2_1, STARTER_2_3, STREAM]
 # One of each lineage; 4.4.0 also stands for the clients that use the broker's second port.
 REPRESENTATIVE: list[Client] = [JAVA_3_2, JAVA_4_4, JAVA_5, GO]
+# The oldest and newest with transactions, SQL92 and traces, and Go.
+SINCE_4_4: list[Client] = [JAVA_4_4, JAVA_5, GO]
+# Likewise for lite pull, request-reply and namespaces.
+SINCE_4_9: list[Client] = [JAVA_4_9, JAVA_5, GO]
 
 MQADMIN_VERSIONS = ("5.5.1", "4.7.0")

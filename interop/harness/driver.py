@@ -3,7 +3,8 @@
 A driver reads one JSON command a line, `{"id", "op", "name", ...}`, and runs commands concurrently.
 It writes `{"reply": {"id", "result" or "error"}}` for each, and `{"delivery": {"consumer",
 "messages"}}` whenever a listener is called. At the end of its input it shuts its clients down and
-exits. The uses of `call` below list the operations and their fields.
+exits. The uses of `call`, here and in `lite_pull`, `lookup`, `pop` and `transactions`, list the
+operations and their fields.
 """
 
 import json
@@ -22,7 +23,7 @@ from typing import Any, Literal
 
 from harness.broker import Broker
 from harness.clients import Client
-from harness.messages import QUEUES, Delivery, Message, Receipt
+from harness.messages import QUEUES, Delivery, Message, Receipt, bodies
 from harness.waiting import eventually
 
 # Only catches a hung driver: the clients' own timeouts are all shorter.
@@ -65,9 +66,17 @@ class Driver:
         self._input = self._process.stdin
         threading.Thread(target=self._read_events, daemon=True).start()
 
-    def producer(self, *, compress: bool = True, namesrv: str | None = None) -> "Producer":
+    def producer(
+        self,
+        *,
+        compress: bool = True,
+        namespace: str | None = None,
+        trace: bool = False,
+        namesrv: str | None = None,
+    ) -> "Producer":
         name = unique("producer")
-        self.call("producer", name=name, namesrv=namesrv or self.broker.namesrv, compress=compress)
+        options = {"compress": compress, "namespace": namespace, "trace": trace}
+        self.call("producer", name=name, namesrv=namesrv or self.broker.namesrv, **options)
         return Producer(self, name)
 
     def consumer(
@@ -81,15 +90,26 @@ class Driver:
         batch_size: int = 1,
         failures: int = 0,
         max_reconsume_times: int | None = None,
+        sql: bool = False,
+        ordered: bool = False,
+        broker_assigns: bool = False,
+        namespace: str | None = None,
+        trace: bool = False,
+        brisk: bool = False,
+        instance: str | None = None,
         namesrv: str | None = None,
     ) -> "Consumer":
-        """Starts a push consumer whose listener fails each message `failures` times."""
+        """Starts a push consumer whose listener fails each message `failures` times.
+
+        Its client id ends with `instance`, by default its name. A `brisk` Java client sends
+        heartbeats and refreshes routes twice a second, instead of twice a minute.
+        """
         name = unique("consumer")
         start: dict[str, object] = {"position": position}
         if isinstance(position, datetime):
             timestamp = f"{position.astimezone(UTC):%Y%m%d%H%M%S}"
             start = {"position": "TIMESTAMP", "timestamp": timestamp}
-        self._deliveries[name] = []
+        consumer = self.listen(name)
         self.call(
             "consumer",
             name=name,
@@ -101,8 +121,20 @@ class Driver:
             batchSize=batch_size,
             failures=failures,
             maxReconsumeTimes=max_reconsume_times,
+            sql=sql,
+            ordered=ordered,
+            brokerAssigns=broker_assigns,
+            namespace=namespace,
+            trace=trace,
+            brisk=brisk,
+            instance=instance or name,
             **start,
         )
+        return consumer
+
+    def listen(self, name: str) -> "Consumer":
+        """Collects the deliveries that the driver reports under this name."""
+        self._deliveries[name] = []
         return Consumer(self, name, self._deliveries[name])
 
     def pull(self, topic: str, group: str, queue: int, offset: int) -> list[Delivery]:
@@ -158,24 +190,38 @@ class Driver:
 class Producer:
     def __init__(self, driver: Driver, name: str) -> None:
         self._driver = driver
-        self._name = name
+        self.name = name
 
     def send(self, messages: Sequence[Message], mode: Mode = "sync") -> list[Receipt]:
         """Returns a receipt for each message; one for a whole batch; none for one-way sends."""
         fields = [asdict(message) for message in messages]
-        receipts = self._driver.call("send", name=self._name, mode=mode, messages=fields)
-        return [Receipt(**receipt) for receipt in receipts]
+        receipts = self._driver.call("send", name=self.name, mode=mode, messages=fields)
+        return [Receipt.of(receipt) for receipt in receipts]
 
     def send_to_each_queue(self, topic: str, label: str) -> list[Message]:
         messages = [Message(topic, f"{label}-{queue}", queue=queue) for queue in range(QUEUES)]
         self.send(messages)
         return messages
 
+    def recall(self, topic: str, receipt: Receipt) -> str:
+        """Returns the id of the recalled message."""
+        fields = {"topic": topic, "handle": receipt.recall_handle}
+        return str(self._driver.call("recall", name=self.name, **fields))
+
+    def request(self, message: Message) -> str:
+        """Returns the body of the reply."""
+        fields = {"messages": [asdict(message)], "waitMillis": self._driver.broker.patience * 1000}
+        return str(self._driver.call("request", name=self.name, **fields))
+
+    def reply(self, request: Delivery, body: str) -> None:
+        message = Message(request.topic, body, properties=request.properties)
+        self._driver.call("reply", name=self.name, messages=[asdict(message)])
+
 
 class Consumer:
     def __init__(self, driver: Driver, name: str, deliveries: list[Delivery]) -> None:
         self._driver = driver
-        self._name = name
+        self.name = name
         self._checked = 0
         # Grows as the listener is called.
         self.deliveries = deliveries
@@ -205,12 +251,12 @@ class Consumer:
         self.expect([])
 
     def stop(self) -> None:
-        self._driver.call("stop", name=self._name)
+        self._driver.call("stop", name=self.name)
 
 
 def _bodies(messages: Sequence[Message | Delivery]) -> Counter[str]:
-    return Counter(message.body for message in messages)
+    return Counter(bodies(messages))
 
 
-def _sample(bodies: Counter[str]) -> str:
-    return f"{bodies.total()} messages, such as {[body[:40] for body in bodies][:8]}"
+def _sample(counts: Counter[str]) -> str:
+    return f"{counts.total()} messages, such as {[body[:40] for body in counts][:8]}"

@@ -8,6 +8,15 @@ from signal import Signals
 from harness.broker import Broker, Settings, conf_lines
 from harness.paths import SCRIPTS
 
+# What Apogee does without being asked.
+SWITCHES = {
+    "enablePropertyFilter": "true",
+    "recallMessageEnable": "true",
+    "traceTopicEnable": "true",
+    # Or it takes 3 s to note a decision, and checks decided transactions meanwhile.
+    "transactionOpBatchInterval": 100,
+}
+
 
 class RocketMQ(Broker):
     host = "127.0.0.1"
@@ -20,7 +29,7 @@ class RocketMQ(Broker):
 
     def prepare(self, settings: Settings) -> None:
         if not self._running or settings != self._settings:
-            self._script("start", *conf_lines(settings))
+            self._script("start", *conf_lines(SWITCHES), *conf_lines(settings))
             self._settings, self._running = settings, True
 
     def start(self) -> None:

@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
-	"strings"
 	"sync"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -24,10 +24,8 @@ type inbox struct {
 	attempts     map[string]int
 }
 
-func (in *inbox) accept(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-	in.Lock()
-	defer in.Unlock()
-	var messages []object
+func incoming(batch ...*primitive.MessageExt) []object {
+	messages := []object{}
 	for _, m := range batch {
 		messages = append(messages, object{
 			"topic":          m.Topic,
@@ -42,25 +40,42 @@ func (in *inbox) accept(_ context.Context, batch ...*primitive.MessageExt) (cons
 			"storedBytes":    m.StoreSize,
 		})
 	}
-	emit("delivery", object{"consumer": in.subscription.Name, "messages": messages})
+	return messages
+}
+
+func (in *inbox) accept(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	in.Lock()
+	defer in.Unlock()
+	emit("delivery", object{"consumer": in.subscription.Name, "messages": incoming(batch...)})
 	body := string(batch[0].Body)
 	in.attempts[body]++
-	if in.attempts[body] <= in.subscription.Failures {
+	switch {
+	case in.attempts[body] > in.subscription.Failures:
+		return consumer.ConsumeSuccess, nil
+	case in.subscription.Ordered:
+		return consumer.SuspendCurrentQueueAMoment, nil
+	default:
 		return consumer.ConsumeRetryLater, nil
 	}
-	return consumer.ConsumeSuccess, nil
 }
 
 func startConsumer(c command) (any, error) {
 	options := []consumer.Option{
-		consumer.WithNameServer(strings.Split(c.Namesrv, ";")),
+		consumer.WithNameServer(c.nameServers()),
 		consumer.WithGroupName(c.Group),
-		consumer.WithInstance(c.Name),
+		consumer.WithInstance(c.Instance),
+		consumer.WithNamespace(c.Namespace),
+		consumer.WithConsumerOrder(c.Ordered),
+		// An ordered consumer starts on a queue only at the next renewal of its locks, by default in 20 s.
+		consumer.WithRebalanceLockInterval(time.Second),
 		consumer.WithConsumeFromWhere(positions[c.Position]),
 		consumer.WithConsumeTimestamp(c.Timestamp),
 		consumer.WithConsumeMessageBatchMaxSize(c.BatchSize),
 		// One goroutine keeps each queue in order, so a later message proves that an earlier one was skipped.
 		consumer.WithConsumeGoroutineNums(1),
+	}
+	if c.Trace {
+		options = append(options, consumer.WithTrace(c.traceConfig()))
 	}
 	if c.Broadcast {
 		options = append(options, consumer.WithConsumerModel(consumer.BroadCasting))
@@ -74,6 +89,9 @@ func startConsumer(c command) (any, error) {
 	}
 	in := &inbox{subscription: c, attempts: map[string]int{}}
 	selector := consumer.MessageSelector{Type: consumer.TAG, Expression: c.Expression}
+	if c.SQL {
+		selector.Type = consumer.SQL92
+	}
 	if err := push.Subscribe(c.Topic, selector, in.accept); err != nil {
 		return nil, err
 	}

@@ -8,15 +8,22 @@ import (
 	"io"
 	"log"
 	"os"
+	"strings"
 	"sync"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 type command struct {
-	ID      int64
-	Op      string
-	Name    string
-	Namesrv string
-	Group   string
+	ID        int64
+	Op        string
+	Name      string
+	Namesrv   string
+	Group     string
+	Instance  string
+	Namespace string
+	Trace     bool
 
 	Compress bool
 	Mode     string
@@ -30,6 +37,29 @@ type command struct {
 	BatchSize         int
 	Failures          int
 	MaxReconsumeTimes *int32
+	SQL               bool
+	Ordered           bool
+
+	Queues     []int
+	WaitMillis int64
+
+	Decision string
+}
+
+func (c command) nameServers() []string {
+	return strings.Split(c.Namesrv, ";")
+}
+
+func (c command) traceConfig() *primitive.TraceConfig {
+	return &primitive.TraceConfig{Access: primitive.Local, NamesrvAddrs: c.nameServers()}
+}
+
+func (c command) wait() time.Duration {
+	return time.Duration(c.WaitMillis) * time.Millisecond
+}
+
+func queue(topic string, id int) *primitive.MessageQueue {
+	return &primitive.MessageQueue{Topic: topic, BrokerName: "broker-a", QueueId: id}
 }
 
 type object = map[string]any
@@ -45,6 +75,16 @@ var (
 		"send":     send,
 		"consumer": startConsumer,
 		"stop":     stop,
+
+		"transactionalProducer": startTransactionalProducer,
+		"transact":              transact,
+
+		"liteConsumer": startLiteConsumer,
+		"poll":         poll,
+		"commit":       commit,
+
+		"request": request,
+		"reply":   reply,
 	}
 )
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -26,7 +25,7 @@ func (o outgoing) message() *primitive.Message {
 		message.WithProperty(key, value)
 	}
 	if o.Queue != nil {
-		message.Queue = &primitive.MessageQueue{Topic: o.Topic, BrokerName: "broker-a", QueueId: *o.Queue}
+		message.Queue = queue(o.Topic, *o.Queue)
 	}
 	return message
 }
@@ -41,17 +40,25 @@ func (s chosenQueue) Select(m *primitive.Message, queues []*primitive.MessageQue
 	return s.otherwise.Select(m, queues, lastBroker)
 }
 
-func startProducer(c command) (any, error) {
+func producerOptions(c command, group string) []producer.Option {
 	options := []producer.Option{
-		producer.WithNameServer(strings.Split(c.Namesrv, ";")),
-		producer.WithGroupName(c.Name),
+		producer.WithNameServer(c.nameServers()),
+		producer.WithGroupName(group),
+		producer.WithNamespace(c.Namespace),
 		producer.WithInstanceName(c.Name),
 		producer.WithQueueSelector(chosenQueue{producer.NewRoundRobinQueueSelector()}),
 	}
 	if !c.Compress {
 		options = append(options, producer.WithCompressMsgBodyOverHowmuch(math.MaxInt32))
 	}
-	p, err := rocketmq.NewProducer(options...)
+	if c.Trace {
+		options = append(options, producer.WithTrace(c.traceConfig()))
+	}
+	return options
+}
+
+func startProducer(c command) (any, error) {
+	p, err := rocketmq.NewProducer(producerOptions(c, c.Name)...)
 	if err != nil {
 		return nil, err
 	}
@@ -116,11 +123,16 @@ func send(c command) (any, error) {
 		if o.result.Status != primitive.SendOK {
 			return nil, fmt.Errorf("not stored: %v", o.result)
 		}
-		receipts = append(receipts, object{
-			"id":     o.result.MsgID,
-			"queue":  o.result.MessageQueue.QueueId,
-			"offset": o.result.QueueOffset,
-		})
+		receipts = append(receipts, receipt(o.result))
 	}
 	return receipts, nil
+}
+
+func receipt(result *primitive.SendResult) object {
+	return object{
+		"id":       result.MsgID,
+		"queue":    result.MessageQueue.QueueId,
+		"offset":   result.QueueOffset,
+		"offsetId": result.OffsetMsgID,
+	}
 }

@@ -19,6 +19,10 @@ final class Command {
     String name;
     String namesrv;
     String group;
+    String instance;
+    String namespace;
+    boolean trace;
+    boolean brisk;
 
     boolean compress;
     String mode;
@@ -32,7 +36,24 @@ final class Command {
     int batchSize;
     int failures;
     Integer maxReconsumeTimes;
+    boolean sql;
+    boolean ordered;
+    boolean brokerAssigns;
 
     int queue;
     long offset;
+    List<Integer> queues;
+    long waitMillis;
+
+    String decision;
+
+    String key;
+    long fromMillis;
+    long toMillis;
+
+    String broker;
+    int limit;
+    long invisibleMillis;
+    String handle;
+    List<String> handles;
 }

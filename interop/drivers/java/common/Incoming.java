@@ -1,7 +1,9 @@
 package interop;
 
 import java.nio.charset.StandardCharsets;
+import java.util.List;
 import java.util.Map;
+import java.util.stream.Collectors;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** A message as the application sees it. What a client does not expose stays null. */
@@ -16,6 +18,10 @@ final class Incoming {
     Long offset;
     Integer reconsumeTimes;
     Integer storedBytes;
+
+    static List<Incoming> all(List<MessageExt> messages) {
+        return messages.stream().map(Incoming::of).collect(Collectors.toList());
+    }
 
     static Incoming of(MessageExt message) {
         Incoming incoming = new Incoming();

@@ -8,7 +8,7 @@ final class PushSettings {
     private PushSettings() {}
 
     static void apply(Command command, DefaultMQPushConsumer consumer) {
-        consumer.setInstanceName(command.name);
+        consumer.setInstanceName(command.instance);
         consumer.setConsumeFromWhere(ConsumeFromWhere.valueOf("CONSUME_FROM_" + command.position));
         consumer.setConsumeMessageBatchMaxSize(command.batchSize);
         // One thread keeps each queue in order, so a later message proves that an earlier one was skipped.

@@ -2,32 +2,37 @@ package interop;
 
 import java.util.Collections;
 import java.util.List;
-import java.util.stream.Collectors;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.PullStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
-import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 final class Consumers {
-    private final Driver driver;
+    private static final int SUSPEND_MILLIS = 50;
 
-    Consumers(Driver driver) {
+    private final Driver driver;
+    private final Api api;
+
+    Consumers(Driver driver, Api api) {
         this.driver = driver;
+        this.api = api;
     }
 
     Object start(Command command) throws Exception {
         Inbox inbox = new Inbox(driver, command);
-        MessageListenerConcurrently listener = (batch, context) -> inbox.accept(incoming(batch))
-                ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
-                : ConsumeConcurrentlyStatus.RECONSUME_LATER;
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(command.group);
-        consumer.setNamesrvAddr(command.namesrv);
+        DefaultMQPushConsumer consumer = api.newConsumer(command);
+        api.configure(command, consumer);
         PushSettings.apply(command, consumer);
-        consumer.subscribe(command.topic, command.expression);
-        consumer.registerMessageListener(listener);
+        api.subscribe(command, consumer);
+        if (command.ordered) {
+            consumer.registerMessageListener(orderly(inbox));
+        } else {
+            consumer.registerMessageListener(concurrently(inbox));
+        }
         consumer.start();
         return driver.started(command, consumer::shutdown);
     }
@@ -43,7 +48,7 @@ final class Consumers {
         try {
             MessageQueue queue = new MessageQueue(command.topic, "broker-a", command.queue);
             PullResult result = consumer.pullBlockIfNotFound(queue, "*", command.offset, 32);
-            return incoming(
+            return Incoming.all(
                     result.getPullStatus() == PullStatus.FOUND ? result.getMsgFoundList() : Collections.emptyList());
         } finally {
             // Client 5 can take 3 s to shut down, which must not count as the pull's time.
@@ -51,7 +56,18 @@ final class Consumers {
         }
     }
 
-    private static List<Incoming> incoming(List<MessageExt> messages) {
-        return messages.stream().map(Incoming::of).collect(Collectors.toList());
+    private static MessageListenerConcurrently concurrently(Inbox inbox) {
+        return (batch, context) -> inbox.accept(Incoming.all(batch))
+                ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
+                : ConsumeConcurrentlyStatus.RECONSUME_LATER;
+    }
+
+    private static MessageListenerOrderly orderly(Inbox inbox) {
+        return (batch, context) -> {
+            context.setSuspendCurrentQueueTimeMillis(SUSPEND_MILLIS);
+            return inbox.accept(Incoming.all(batch))
+                    ? ConsumeOrderlyStatus.SUCCESS
+                    : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT;
+        };
     }
 }

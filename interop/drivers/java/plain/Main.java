@@ -1,19 +1,13 @@
 package interop;
 
-import java.io.IOException;
-
-/** Drives rocketmq-client directly. One source serves every version. */
+/** Drives rocketmq-client directly. The argument names the newest {@link Api} that its version has. */
 public final class Main {
     private Main() {}
 
-    public static void main(String[] args) throws IOException {
+    public static void main(String[] args) throws Exception {
+        Api api = Class.forName("interop." + args[0]).asSubclass(Api.class).getDeclaredConstructor().newInstance();
         Driver driver = new Driver();
-        Producers producers = new Producers(driver);
-        Consumers consumers = new Consumers(driver);
-        driver.on("producer", producers::start);
-        driver.on("send", producers::send);
-        driver.on("consumer", consumers::start);
-        driver.on("pull", consumers::pull);
+        api.register(driver, new Producers(driver, api));
         driver.serve();
     }
 }

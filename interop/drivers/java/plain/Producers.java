@@ -11,36 +11,26 @@ import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 final class Producers {
-    static final class Receipt {
-        final String id;
-        final int queue;
-        final long offset;
-
-        Receipt(SendResult result) {
-            if (result.getSendStatus() != SendStatus.SEND_OK) {
-                throw new IllegalStateException(result.toString());
-            }
-            id = result.getMsgId();
-            queue = result.getMessageQueue().getQueueId();
-            offset = result.getQueueOffset();
-        }
-    }
-
     private final Driver driver;
+    private final Api api;
     private final Map<String, DefaultMQProducer> running = new ConcurrentHashMap<>();
 
-    Producers(Driver driver) {
+    Producers(Driver driver, Api api) {
         this.driver = driver;
+        this.api = api;
     }
 
     Object start(Command command) throws Exception {
-        DefaultMQProducer producer = new DefaultMQProducer(command.name);
-        producer.setNamesrvAddr(command.namesrv);
+        return start(command, api.newProducer(command));
+    }
+
+    Object start(Command command, DefaultMQProducer producer) throws Exception {
+        api.configure(command, producer);
         producer.setInstanceName(command.name);
         // 3.2.6 stops at 128 KiB unless told otherwise.
         producer.setMaxMessageSize(4 << 20);
@@ -52,8 +42,12 @@ final class Producers {
         return driver.started(command, producer::shutdown);
     }
 
+    DefaultMQProducer named(Command command) {
+        return running.get(command.name);
+    }
+
     List<Receipt> send(Command command) throws Exception {
-        DefaultMQProducer producer = running.get(command.name);
+        DefaultMQProducer producer = named(command);
         List<SendResult> results = new ArrayList<>();
         switch (command.mode) {
             case "sync":
@@ -81,7 +75,7 @@ final class Producers {
             default:
                 throw new UnsupportedOperationException(command.mode);
         }
-        return results.stream().map(Receipt::new).collect(Collectors.toList());
+        return results.stream().map(api::receipt).collect(Collectors.toList());
     }
 
     private static SendResult sendSync(DefaultMQProducer producer, Command.Outgoing outgoing) throws Exception {
@@ -108,10 +102,11 @@ final class Producers {
         return future;
     }
 
-    private static Message message(Command.Outgoing outgoing) {
+    static Message message(Command.Outgoing outgoing) {
         byte[] body = outgoing.body.getBytes(StandardCharsets.UTF_8);
         Message message = new Message(outgoing.topic, outgoing.tag, String.join(" ", outgoing.keys), body);
-        outgoing.properties.forEach(message::putUserProperty);
+        // Unlike putUserProperty, this takes the client's own properties too, such as those of timers.
+        outgoing.properties.forEach((key, value) -> MessageAccessor.putProperty(message, key, value));
         return message;
     }
 }
