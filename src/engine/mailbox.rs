@@ -13,6 +13,7 @@ use tokio::sync::{Notify, oneshot};
 #[derive(Default)]
 pub struct Mail {
     pub woken: Vec<u64>,
+    pub probed: bool,
     pub rebalances: BTreeSet<Arc<str>>,
     pub checks: BTreeSet<Position>,
     pub relays: Vec<Relay>,
@@ -38,6 +39,7 @@ impl Mailbox {
     pub(super) fn post(&self, event: Event) {
         match event {
             Event::Wake(watch) => self.mail.lock().woken.push(watch.token),
+            Event::Probe { .. } => self.mail.lock().probed = true,
             Event::Rebalance { group, .. } => drop(self.mail.lock().rebalances.insert(group)),
             Event::CheckTransaction { position, .. } => drop(self.mail.lock().checks.insert(position)),
         }

@@ -244,7 +244,7 @@ impl Polls {
         }
     }
 
-    pub fn abandon(&mut self, link: &Link) {
+    pub fn expire_all(&mut self, link: &Link) {
         self.expire(link, Instant::now() + LONGEST_WAIT);
     }
 }

@@ -125,7 +125,10 @@ impl Session {
         }
     }
 
-    fn deliver(&mut self, Mail { woken, rebalances, checks, relays }: Mail) {
+    fn deliver(&mut self, Mail { woken, probed, rebalances, checks, relays }: Mail) {
+        if probed {
+            self.polls.expire_all(&self.link);
+        }
         self.checks.extend(checks);
         for Relay { write, answered } in relays {
             self.relayed.retain(|_, earlier| !earlier.is_closed());
@@ -331,7 +334,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.polls.abandon(&self.link);
+        self.polls.expire_all(&self.link);
         self.link.engine().disconnect(self.link.id);
     }
 }

@@ -96,6 +96,8 @@ pub enum Event {
     Wake(Watch),
     /// The group's members or queues changed, so this member should divide the queues again.
     Rebalance { connection: ConnectionId, group: Arc<str> },
+    /// Answer the waiting pulls now. A client that is alive will show it by pulling again.
+    Probe { connection: ConnectionId },
     /// This producer should be asked to decide the transaction. See [`Broker::count_check`].
     CheckTransaction { connection: ConnectionId, position: Position },
 }
@@ -104,6 +106,7 @@ impl Event {
     pub fn connection(&self) -> ConnectionId {
         let (Self::Wake(Watch { connection, .. })
         | Self::Rebalance { connection, .. }
+        | Self::Probe { connection }
         | Self::CheckTransaction { connection, .. }) = self;
         *connection
     }

@@ -12,10 +12,9 @@ use crate::error::refuse;
 use crate::schedule::Alarm;
 use crate::{Broker, Refusal, limits, names};
 
-/// Clients renew every 20 s.
-const LOCK_MS: u64 = 60_000;
-/// Clients trust a lock for 30 s. One that is no longer a member may only be cut off, and still at work.
-const ABSENT_OWNER_MS: u64 = 32_000;
+/// Clients renew every 20 s and trust a lock for 30 s. It must last that long even if its owner seems
+/// gone, since it may only be cut off; and no longer, since Go gives a queue up without unlocking it.
+const LOCK_MS: u64 = 32_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Lock {
@@ -51,9 +50,8 @@ impl Broker {
                 limits::CLIENT_ID_BYTES
             );
         }
-        let (owned, expiry) = locks
-            .get(&queue)
-            .map_or((false, now), |lock| (&*lock.owner == client_id, self.expiry(group, lock)));
+        let (owned, expiry) =
+            locks.get(&queue).map_or((false, now), |lock| (&*lock.owner == client_id, self.expiry(lock)));
         let granted = owned || expiry <= now;
         if !granted {
             self.alarms.set(expiry, Alarm::Rebalance(group.into()));
@@ -86,14 +84,13 @@ impl Broker {
         }
     }
 
-    fn expiry(&self, group: &str, lock: &Lock) -> Millis {
-        let present = self.catalog.groups[group].members.contains(&lock.owner);
-        lock.renewed_at.unwrap_or(self.started_at) + if present { LOCK_MS } else { ABSENT_OWNER_MS }
+    fn expiry(&self, lock: &Lock) -> Millis {
+        lock.renewed_at.unwrap_or(self.started_at) + LOCK_MS
     }
 
     /// The holder of one of the group's locks, if it consumes in order.
     pub(crate) fn ordered_consumer(&self, group: &str, now: Millis) -> Option<&Arc<str>> {
         let mut locks = self.catalog.groups.get(group)?.locks.values();
-        locks.find(|lock| now < self.expiry(group, lock)).map(|lock| &lock.owner)
+        locks.find(|lock| now < self.expiry(lock)).map(|lock| &lock.owner)
     }
 }

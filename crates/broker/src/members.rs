@@ -123,6 +123,11 @@ impl Broker {
         self.members.by_connection.entry(connection).or_default().insert(group.clone());
         let roster = self.members.by_group.entry(group.clone()).or_default();
         roster.sequence += 1;
+        if !roster.members.contains_key(&connection) {
+            let namesakes =
+                roster.members.iter().filter(|(_, other)| other.consumer.client_id == consumer.client_id);
+            self.events.extend(namesakes.map(|(&connection, _)| Event::Probe { connection }));
+        }
         let joined = roster.members.get(&connection).map_or(roster.sequence, |member| member.joined);
         roster.members.insert(connection, Member { consumer, seen_at: now, joined, acted: roster.sequence });
         if changed || roster.repeats_an_id {

@@ -89,6 +89,7 @@ fn one_id_on_two_connections_is_a_twin_only_if_both_are_alive() {
     for connection in [CLIENT, OTHER, OTHER] {
         beat(&mut rig, connection, "same", Role::Pull, ["t", "*"]);
     }
+    assert!(rig.events().contains(&apogee_broker::Event::Probe { connection: CLIENT }));
     rig.broker.members_for(OTHER, "g");
     assert_eq!(mistakes(&rig), []);
     rig.broker.members_for(CLIENT, "g");
