@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use anyhow::{anyhow, bail};
-use apogee_broker::{Permission, limits};
+use apogee_broker::{Permission, limits, names};
 use java_properties::PropertiesIter;
 
 use super::Config;
@@ -37,7 +37,7 @@ impl Config {
                 unhonoured.add(key, value)?;
             }
         }
-        self.trace_topic = trace.enabled.then(|| trace.name.unwrap_or_else(|| "RMQ_SYS_TRACE_TOPIC".into()));
+        self.trace_topic = trace.enabled.then(|| trace.name.unwrap_or_else(|| names::TRACE_TOPIC.into()));
         Ok(unhonoured.notices(self.flush))
     }
 

@@ -1,11 +1,12 @@
 //! RocketMQ's TCP protocol. These modules translate requests and answers; the rules are the broker's.
 //!
-//! [`connection`] moves bytes, [`session`] routes each request to the module of its subject, and
+//! [`connection`] moves bytes, [`session`] tracks requests, [`dispatch`] finds their handlers, and
 //! [`outbox`] keeps each answer back until what it reports is committed.
 
 mod admin;
 mod connection;
 mod consumers;
+mod dispatch;
 mod listener;
 mod lookup;
 mod name_server;
@@ -15,8 +16,8 @@ mod pop;
 mod pull;
 mod queues;
 mod recall;
-mod replies;
 mod reply;
+mod request_reply;
 mod send;
 mod session;
 mod transactions;

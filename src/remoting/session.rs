@@ -1,4 +1,4 @@
-//! A connection's state, and the way from each request to its handler.
+//! A connection's state: its requests under way, and its answers not yet sent.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,14 +11,12 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::dispatch::{Handling, dispatch};
 use super::outbox::Outbox;
 use super::polls::{Poll, Polls, Step};
 use super::reply::{Answer, Failure, ReplyTo};
 use super::send::Sends;
-use super::{
-    Link, Port, Request, admin, consumers, lookup, name_server, pop, pull, queues, recall, replies,
-    transactions,
-};
+use super::{Link, Port, Request, name_server, transactions};
 use crate::engine::{Mail, Mailbox, Relay, Ticket};
 
 /// Requests of one connection that can wait for the disk at once.
@@ -223,66 +221,15 @@ impl Session {
             let _ = waiting.map(|waiting| waiting.send(request.header.code == response::OK));
             return;
         }
-        let (link, to) = (&self.link, ReplyTo::of(request));
-        let answer = match request.header.code {
-            request::ROUTE => name_server::route(link, request, &mut self.lookups),
-            request::CLUSTER => name_server::cluster(link),
-            request::LIST_TOPICS => name_server::topics(link),
-            request::GET_KV => name_server::key_value(),
-            request::DELETE_ROUTE => name_server::delete_route(link, request),
-            code if self.port == Port::NameServer => Err(Failure::unsupported(code, "name server")),
-
-            request::PULL | request::LITE_PULL => return self.start_poll(to, pull::parse(link, request)),
-            request::POP => return self.start_poll(to, pop::parse(link, request)),
-            request::ACK => pop::ack(link, request),
-            request::BATCH_ACK => pop::ack_batch(link, request),
-            request::CHANGE_INVISIBLE_TIME => pop::change_invisible_time(link, request),
-            request::LOCK_QUEUES => queues::lock(link, request),
-            request::UNLOCK_QUEUES => queues::unlock(link, request),
-            request::ASSIGNMENT => queues::assignment(link, request),
-            request::SET_CONSUME_MODE => queues::set_consume_mode(link, request),
-
-            request::END_TRANSACTION => match transactions::end(request) {
-                Ok((position, work)) if link.engine().reader.is_in_memory(position) => work(link),
-                parsed => return self.answer_cold(to, parsed.map(|(_, work)| work)),
-            },
-            request::RECALL => return self.answer_cold(to, recall::recall(request)),
-            request::SEND_REPLY | request::SEND_REPLY_COMPACT => match replies::relay(link, request) {
-                Ok(relayed) => {
-                    return drop(self.cold.spawn(async move { Warmed::Answer(to, relayed.await) }));
-                }
-                Err(failure) => Err(failure),
-            },
-
-            request::HEARTBEAT => consumers::heartbeat(link, request),
-            request::UNREGISTER => consumers::unregister(link, request),
-            request::GROUP_MEMBERS => consumers::members(link, request),
-            request::CHECK_SUBSCRIPTION => consumers::check_subscription(request),
-            request::QUERY_GROUP_OFFSET => consumers::group_offset(link, request),
-            request::COMMIT_GROUP_OFFSET => consumers::commit_offset(link, request),
-            request::SEND_BACK => return self.answer_cold(to, consumers::send_back(request)),
-
-            request::MIN_OFFSET => lookup::queue_offset(link, request, |offsets| offsets.start),
-            request::MAX_OFFSET => lookup::queue_offset(link, request, |offsets| offsets.end),
-            request::OFFSET_AT_TIME => return self.answer_cold(to, lookup::offset_at_time(request)),
-            request::FIND_BY_KEY => return self.answer_cold(to, lookup::by_key(request)),
-            request::VIEW_MESSAGE => return self.answer_cold(to, lookup::message(request)),
-
-            request::PUT_TOPIC => admin::put_topic(link, request),
-            request::DELETE_TOPIC => admin::delete_topic(link, request),
-            request::RESET_OFFSETS => return self.answer_cold(to, admin::reset_offsets(request)),
-            request::PUT_GROUP => admin::put_group(link, request),
-            request::GROUPS_OF_TOPIC => admin::groups_of_topic(link, request),
-            request::RUNTIME_INFO => admin::runtime_info(link),
-            code => Err(Failure::unsupported(code, "broker")),
-        };
-        self.answer(to, answer);
-    }
-
-    fn start_poll(&mut self, to: ReplyTo, poll: Result<Poll, Failure>) {
-        match poll {
-            Ok(poll) => self.run_poll(poll),
+        let to = ReplyTo::of(request);
+        match dispatch(&self.link, self.port, request, &mut self.lookups) {
             Err(failure) => self.answer(to, Err(failure)),
+            Ok(Handling::Done(reply)) => self.answer(to, Ok(reply)),
+            Ok(Handling::Poll(poll)) => self.run_poll(poll),
+            Ok(Handling::Cold(work)) => self.spawn(Box::new(move |link| Warmed::Answer(to, work(link)))),
+            Ok(Handling::Relayed(answer)) => {
+                drop(self.cold.spawn(async move { Warmed::Answer(to, answer.await) }))
+            }
         }
     }
 
@@ -291,13 +238,6 @@ impl Session {
             Step::Done => {}
             Step::Failed(to, failure) => self.answer(to, Err(failure)),
             Step::Cold(work) => self.spawn(work),
-        }
-    }
-
-    fn answer_cold(&mut self, to: ReplyTo, work: Result<ColdWork<Answer>, Failure>) {
-        match work {
-            Ok(work) => self.spawn(Box::new(move |link| Warmed::Answer(to, work(link)))),
-            Err(failure) => self.answer(to, Err(failure)),
         }
     }
 

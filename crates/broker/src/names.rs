@@ -11,6 +11,9 @@ const _: () = assert!(RETRY_PREFIX.len() + limits::GROUP_NAME_BYTES <= limits::T
 /// send creates the topic. Client 4.3.0 uses the second name.
 pub const TEMPLATE_TOPICS: [&str; 2] = ["TBW102", "AUTO_CREATE_TOPIC_KEY"];
 
+/// Where clients write traces unless told otherwise. Tools look there before anything has been written.
+pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+
 /// The group under which RocketMQ's own tools read messages. It exists without being created.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 

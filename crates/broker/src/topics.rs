@@ -132,7 +132,8 @@ impl Broker {
             Some(TopicConfig { permission, ..TopicConfig::with_queues(most) })
         } else {
             let queues = if names::belongs_to_a_group(name) { 1 } else { USUAL_QUEUES.min(most) };
-            (asker == Asker::Impatient).then_some(TopicConfig::with_queues(queues))
+            (asker == Asker::Impatient || name == names::TRACE_TOPIC)
+                .then_some(TopicConfig::with_queues(queues))
         }
     }
 
