@@ -9,11 +9,11 @@ PROMISED_SECONDS = 10
 def await_finding(broker: Broker, kind: str, group: str, *instances: str) -> None:
     ids = (f"@{instance}" for instance in instances)
     broker.await_log(f"finding {kind}", group, *ids, within=PROMISED_SECONDS)
-    assert not broker.logged(f"cleared {kind}", group)
+    assert not broker.logged(f"cleared {kind}")
 
 
-def await_cleared(broker: Broker, kind: str, group: str) -> None:
-    broker.await_log(f"cleared {kind}", group, within=PROMISED_SECONDS)
+def await_cleared(broker: Broker, kind: str) -> None:
+    broker.await_log(f"cleared {kind}", within=PROMISED_SECONDS)
 
 
 def assert_no_finding(driver: Driver, topic: str, group: str) -> None:

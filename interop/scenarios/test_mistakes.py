@@ -47,7 +47,7 @@ def test_mixed_filters_skip_nothing(broker, driver, topic, group):
     await_finding(broker, "mixed-filters", group, *(member.name for member in members))
 
     members[0].stop()
-    await_cleared(broker, "mixed-filters", group)
+    await_cleared(broker, "mixed-filters")
 
 
 @pytest.mark.clients([JAVA_4_4, JAVA_5])
@@ -92,7 +92,7 @@ def test_mixed_topics_are_reported(broker, driver, topic, new_topic, group):
 
     members[1].stop()
 
-    await_cleared(broker, "mixed-topics", group)
+    await_cleared(broker, "mixed-topics")
 
 
 @no_findings
@@ -106,7 +106,7 @@ def test_twins_are_reported(broker, launch, client, topic, group):
 
     twins[0].kill()
 
-    await_cleared(broker, "twin-client-id", group)
+    await_cleared(broker, "twin-client-id")
 
 
 @no_findings

@@ -9,7 +9,7 @@ from harness.messages import Message, bodies, now_millis, numbered
 from harness.mqadmin import mqadmin
 from harness.pop import Popper, handle
 
-LEASE_MILLIS = 2000
+LEASE_MILLIS = 3000
 
 
 def assert_nothing_returns(popper):

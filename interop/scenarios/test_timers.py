@@ -4,7 +4,7 @@ from signal import SIGKILL
 
 import pytest
 
-from harness.clients import JAVA_4_4, REPRESENTATIVE, SINCE_4_4
+from harness.clients import GO, JAVA_3_2, JAVA_4_4, JAVA_5, SINCE_4_4
 from harness.driver import ClientError
 from harness.messages import Message, now_millis, timer
 from harness.waiting import eventually
@@ -35,7 +35,7 @@ def assert_on_time(consumer, producer, delays):
     return deliveries
 
 
-@pytest.mark.clients(REPRESENTATIVE)
+@pytest.mark.clients([JAVA_3_2, JAVA_5, GO])
 def test_delay_levels(driver, topic, group):
     producer = driver.producer()
     delays = [
