@@ -85,7 +85,7 @@ def test_ordered_pop_blocks_its_queue_until_the_ack(driver, topic, group):
     assert bodies(popper.take(2)) == ["step-1", "step-2"]
 
 
-@pytest.mark.beyond_rocketmq("RocketMQ forgets recent pops and acks in some crashes", run=False)
+@pytest.mark.beyond_rocketmq("RocketMQ repeats popped messages after some crashes", run=False)
 def test_leases_and_acks_survive_a_kill(broker, driver, topic, group):
     popper = Popper(driver, topic, group)
     driver.producer().send(numbered(topic, "job", 20))

@@ -9,9 +9,10 @@ from harness.messages import Message
 from harness.transactions import TransactionalProducer
 
 CHECK_LIMIT = 3
-PROMPT_CHECKS = {"transactionTimeOut": 2000, "transactionCheckInterval": 1000}
 
-pytestmark = pytest.mark.settings(**PROMPT_CHECKS, transactionCheckMax=CHECK_LIMIT)
+pytestmark = pytest.mark.settings(
+    transactionTimeOut=2000, transactionCheckInterval=1000, transactionCheckMax=CHECK_LIMIT
+)
 
 
 def in_one_queue(topic, *texts):
@@ -69,8 +70,7 @@ def test_another_producer_is_checked_when_the_sender_died(driver, launch, client
     driver.consumer(topic, group, position="FIRST_OFFSET").expect([orphan])
 
 
-# RocketMQ would use up a low limit before the next producer has started.
-@pytest.mark.settings(**PROMPT_CHECKS, transactionCheckMax=100)
+@pytest.mark.beyond_rocketmq("RocketMQ forgets recent decisions in some crashes", run=False)
 @pytest.mark.clients([JAVA_4_4, JAVA_5])
 def test_transactions_survive_a_kill(broker, driver, launch, client, topic, group):
     dropped, undecided, kept = in_one_queue(topic, "dropped", "undecided", "kept")
