@@ -30,7 +30,7 @@ pub struct Serve {
     listen: Option<IpAddr>,
 
     /// The broker's address in routes [default: the address that each client reached]
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = |text: &str| text.parse::<Advertised>().map_err(|it| format!("expected {it}")))]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
     advertise: Option<Advertised>,
 
     /// Accept clients without credentials when listening beyond loopback
@@ -110,6 +110,10 @@ impl Serve {
         ensure!(!config.data_dir.as_os_str().is_empty(), "this user has no data directory; pass --data-dir");
         Ok(config)
     }
+}
+
+fn advertised(text: &str) -> Result<Advertised, String> {
+    text.parse().map_err(|expected| format!("expected {expected}"))
 }
 
 fn banner(config: &Config, Addresses { name_server, broker, vip }: Addresses) -> String {

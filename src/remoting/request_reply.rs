@@ -30,7 +30,7 @@ pub fn relay(link: &Link, request: &Request) -> Result<impl Future<Output = Answ
     let (body, properties) = (reply.body.to_vec(), reply.properties.to_owned());
     let (flag, sys_flag, born_at, born_host, store_host) =
         (reply.flag, reply.sys_flag, reply.born_at, reply.born_host, reply.store_host);
-    let answer = mailbox.relay(Box::new(move |out, opaque| {
+    let write = Box::new(move |out: &mut Vec<u8>, opaque| {
         FrameWriter::request(out, request::DELIVER_REPLY, opaque)
             .text("producerGroup", "reply")
             .text("topic", &topic)
@@ -46,9 +46,9 @@ pub fn relay(link: &Link, request: &Request) -> Result<impl Future<Output = Answ
             .number("storeTimestamp", now().0)
             .text("storeHost", &store_host.to_string())
             .body(|out| out.extend_from_slice(&body));
-    }));
+    });
     Ok(async move {
-        match tokio::time::timeout(PATIENCE, answer).await {
+        match tokio::time::timeout(PATIENCE, mailbox.relay(write)).await {
             // Clients expect a place, though the reply has none.
             Ok(Ok(true)) => Ok(Reply::default()
                 .field("msgId", OffsetId::new(store_host, 0))

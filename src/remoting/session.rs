@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use apogee_broker::Reason;
 use apogee_store::Position;
 use apogee_wire::code::{request, response};
 use apogee_wire::{Frame, FrameWriter, Header};
@@ -21,6 +22,9 @@ use crate::engine::{Mail, Mailbox, Relay, Ticket};
 
 /// Requests of one connection that can wait for the disk at once.
 const COLD_REQUESTS: usize = 16;
+/// Likewise for another client. These are refused past the limit, not held up: two clients that
+/// reply to each other would otherwise each wait for the other to be read.
+const RELAYED_REQUESTS: usize = 1024;
 
 /// Work that may wait for the disk, and so runs off the network threads.
 pub type ColdWork<T> = Box<dyn FnOnce(&Link) -> T + Send>;
@@ -59,6 +63,8 @@ pub struct Session {
     /// Requests that we sent on behalf of other connections, by their ids.
     relayed: HashMap<i32, oneshot::Sender<bool>>,
     last_relay: i32,
+    /// Requests of this client that wait for another.
+    relaying: JoinSet<(ReplyTo, Answer)>,
     cold: JoinSet<Warmed>,
     /// The open batch was full; nothing more is taken in until it is committed.
     backlog: Option<Ticket>,
@@ -79,6 +85,7 @@ impl Session {
             checks: BTreeSet::new(),
             relayed: HashMap::default(),
             last_relay: 0,
+            relaying: JoinSet::new(),
             cold,
             backlog: None,
             broken: false,
@@ -91,7 +98,7 @@ impl Session {
 
     /// Whether everything is answered and sent, apart from pulls that wait for messages.
     pub fn is_settled(&self) -> bool {
-        self.outbox.is_empty() && self.cold.is_empty()
+        self.outbox.is_empty() && self.cold.is_empty() && self.relaying.is_empty()
     }
 
     pub fn unsent(&self) -> &[u8] {
@@ -115,12 +122,13 @@ impl Session {
         let has_room = self.has_room();
         let awaited = self.outbox.next_ticket().or(self.backlog.as_ref()).cloned();
         tokio::select! {
-            biased;
-            () = async { awaited.as_ref().expect("checked").committed().await }, if awaited.is_some() => {}
-            mail = self.mailbox.receive(), if has_room => self.deliver(mail),
-            Some(warmed) = self.cold.join_next() => self.resume(warmed.expect("cold work is never cancelled")),
-            else => std::future::pending().await,
-        }
+                    biased;
+                    () = async { awaited.as_ref().expect("checked").committed().await }, if awaited.is_some() => {}
+                    mail = self.mailbox.receive(), if has_room => self.deliver(mail),
+                    Some(warmed) = self.cold.join_next() => self.resume(warmed.expect("cold work is never cancelled")),
+                    Some(Ok((to, answer))) = self.relaying.join_next() => self.answer(to, answer),
+        else => std::future::pending().await,
+                }
     }
 
     fn deliver(&mut self, Mail { woken, probed, rebalances, checks, relays }: Mail) {
@@ -227,8 +235,14 @@ impl Session {
             Ok(Handling::Done(reply)) => self.answer(to, Ok(reply)),
             Ok(Handling::Poll(poll)) => self.run_poll(poll),
             Ok(Handling::Cold(work)) => self.spawn(Box::new(move |link| Warmed::Answer(to, work(link)))),
-            Ok(Handling::Relayed(answer)) => {
-                drop(self.cold.spawn(async move { Warmed::Answer(to, answer.await) }))
+            Ok(Handling::Relayed(answer)) if self.relaying.len() < RELAYED_REQUESTS => {
+                self.relaying.spawn(async move { (to, answer.await) });
+            }
+            Ok(Handling::Relayed(_)) => {
+                let text = format!(
+                    "{RELAYED_REQUESTS} replies from this client are waiting for their requesters, which is the limit"
+                );
+                self.answer(to, Err(Reason::Full.because(text).into()));
             }
         }
     }

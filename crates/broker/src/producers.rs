@@ -68,6 +68,20 @@ impl Broker {
         Ok(())
     }
 
+    /// A request can come before its client's first heartbeat, and its reply must find the way back.
+    pub(crate) fn note_requester(
+        &mut self,
+        connection: ConnectionId,
+        client_id: &str,
+    ) -> Result<(), Refusal> {
+        let is_nameless =
+            self.producers.by_connection.get(&connection).is_none_or(|client| client.id.is_none());
+        if is_nameless && self.connection_of(client_id).is_none() {
+            self.introduce(connection, &client_id.into())?;
+        }
+        Ok(())
+    }
+
     /// The newest connection of the client with this id.
     pub fn connection_of(&self, client_id: &str) -> Option<ConnectionId> {
         named(&self.producers.by_client_id, client_id).next_back()

@@ -95,7 +95,14 @@ impl<'a> Draft<'a> {
             }
         }
         let message = Message { reconsume_times, ..*message };
-        Self { message, properties, tag_hash: envelope.tag_hash, due: None, priority: None }
+        Self {
+            message,
+            properties,
+            tag_hash: envelope.tag_hash,
+            due: None,
+            priority: None,
+            awaits_reply: false,
+        }
     }
 }
 

@@ -36,6 +36,7 @@ pub struct Draft<'a> {
     /// When it may be delivered, if not at once.
     pub(crate) due: Option<Millis>,
     pub(crate) priority: Option<u64>,
+    pub(crate) awaits_reply: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +67,8 @@ impl<'a> Draft<'a> {
     pub fn new(submission: Submission<'a, '_>, settings: &Settings, now: Millis) -> Result<Self, Refusal> {
         settings.check_body(submission.body)?;
         let mut kept = String::with_capacity(submission.properties.len() + 80);
-        let (mut tag, mut priority, mut delay, mut half) = (None, None, Delay::default(), false);
+        let (mut tag, mut priority, mut delay) = (None, None, Delay::default());
+        let (mut half, mut awaits_reply) = (false, false);
         for (name, value) in properties::iter(submission.properties) {
             match name {
                 properties::CLUSTER | properties::REGION | properties::TRACE_ON | properties::POP_HANDLE => {
@@ -82,6 +84,7 @@ impl<'a> Draft<'a> {
                 properties::TIMER_DELIVER_AT_MS => delay.until = Some(value),
                 properties::TAGS => tag = Some(value),
                 properties::PRIORITY => priority = Some(value),
+                properties::REPLY_TO => awaits_reply = true,
                 properties::HALF_MESSAGE => half = value.eq_ignore_ascii_case("true"),
                 _ => {}
             }
@@ -124,7 +127,7 @@ impl<'a> Draft<'a> {
             properties: "",
         };
         let priority = timers::number(properties::PRIORITY, priority)?;
-        Ok(Self { message, properties: kept, tag_hash: filter::tag_hash(tag), due, priority })
+        Ok(Self { message, properties: kept, tag_hash: filter::tag_hash(tag), due, priority, awaits_reply })
     }
 
     /// The id that its producer gave it.
@@ -140,6 +143,12 @@ impl Broker {
         match drafts {
             [] => refuse!(BadMessage, "the batch holds no message"),
             [draft] => {
+                if draft.awaits_reply {
+                    self.note_requester(
+                        to.connection,
+                        properties::get(&draft.properties, properties::REPLY_TO).unwrap_or_default(),
+                    )?;
+                }
                 if draft.due.is_some_and(is_half) {
                     let group =
                         properties::get(&draft.properties, properties::PRODUCER_GROUP).unwrap_or_default();

@@ -20,7 +20,10 @@ pub enum StoreError {
     )]
     Damaged { path: PathBuf, position: Position, problem: &'static str },
 
-    #[error("{} cannot be used: {problem}; stop the broker and delete it, and it is rebuilt from the log", .path.display())]
+    #[error(
+        "{} cannot be used: {problem}; stop the broker and delete it, and it is rebuilt from the log",
+        .path.display()
+    )]
     Checkpoint { path: PathBuf, problem: String },
 
     #[error("the log takes no more writes, because an earlier write or sync failed")]

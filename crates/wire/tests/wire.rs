@@ -128,7 +128,8 @@ fn an_offset_id_is_host_port_and_position() {
 fn properties_are_read_as_java_reads_them() {
     let text = "a\u{1}1\u{2}empty\u{1}\u{2}stray\u{2}中\u{1}文\u{2}a\u{1}2";
     assert_eq!(properties::iter(text).collect::<Vec<_>>(), [("a", "1"), ("中", "文"), ("a", "2")]);
-    assert_eq!(properties::get(text, "a"), Some("2"));
+    let found = ["a", "中", "empty", "stray", "mpty"].map(|name| properties::get(text, name));
+    assert_eq!(found, [Some("2"), Some("文"), None, None, None]);
 }
 
 proptest! {

@@ -150,3 +150,18 @@ fn rates_cover_the_last_ten_seconds() {
         |after| Some(rig.broker.statistics(rig.now + after)).map(|it| (it.receive_rate, it.delivery_rate));
     assert_eq!((rates(1000), rates(11_000)), (Some((0.5, 0.5)), Some((0.0, 0.0))));
 }
+
+#[test]
+fn a_requester_can_be_answered_before_its_first_heartbeat() {
+    let mut rig = Rig::new();
+    rig.broker.introduce(ConnectionId(2), &"known".into()).unwrap();
+    for client_id in ["known", "new"] {
+        rig.send("t", "request", &[("REPLY_TO_CLIENT", client_id)]);
+    }
+    assert_eq!(
+        ["known", "new"].map(|id| rig.broker.connection_of(id)),
+        [Some(ConnectionId(2)), Some(CLIENT)]
+    );
+    rig.broker.disconnect(CLIENT);
+    assert_eq!(rig.broker.connection_of("new"), None);
+}

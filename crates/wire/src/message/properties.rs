@@ -40,7 +40,14 @@ pub fn iter(properties: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The last value of `name`, which is the one that clients see.
 pub fn get<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
-    iter(properties).filter(|&(key, _)| key == name).last().map(|(_, value)| value)
+    let bytes = properties.as_bytes();
+    // Looking only at the byte where each name would end passes over most entries untouched.
+    let starts = memchr::memrchr_iter(AFTER_VALUE, bytes).map(|at| at + 1).chain([0]);
+    starts.filter(|start| bytes.get(start + name.len()) == Some(&AFTER_NAME)).find_map(|start| {
+        let rest = &properties[start..].strip_prefix(name)?[1..];
+        Some(&rest[..memchr::memchr(AFTER_VALUE, rest.as_bytes()).unwrap_or(rest.len())])
+            .filter(|value| !value.is_empty())
+    })
 }
 
 pub fn push(properties: &mut String, name: &str, value: &str) {
