@@ -4,7 +4,7 @@ use apogee_broker::{Broker, Burial, Errand, Inquiry, KeySearch, Refusal, Stop};
 use apogee_store::message::Message;
 use apogee_store::{PageMiss, Position, StoreError, Wait};
 
-use super::{Engine, now};
+use super::{Accepted, Engine, now};
 
 /// Why such a request has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +37,19 @@ impl Engine {
 
     /// Shows the inquiry its messages. Gives `false` if that would mean waiting and `wait` forbids it;
     /// another call then goes on from there.
-    pub fn judge(&self, inquiry: &mut Inquiry, wait: Wait) -> Result<bool, StoreError> {
+    pub fn judge(
+        &self,
+        inquiry: &mut Inquiry,
+        accepted: &mut Accepted,
+        wait: Wait,
+    ) -> Result<bool, StoreError> {
         loop {
             let spans = inquiry.next_spans();
-            let show = |mut record: &[u8]| {
-                inquiry.show(Message::split(&mut record).expect("it is intact").properties)
+            let show = |record: &[u8]| {
+                let message = Message::split(&mut &*record).expect("it is intact");
+                if inquiry.show(message.properties) {
+                    accepted.keep(Position(message.position), record);
+                }
             };
             if spans.is_empty() || !self.reader.visit(&spans, wait, show)? {
                 return Ok(spans.is_empty());

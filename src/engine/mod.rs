@@ -10,6 +10,7 @@ mod clock;
 mod cold;
 mod committer;
 mod mailbox;
+mod records;
 mod ticket;
 mod upkeep;
 
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub use clock::now;
 pub use cold::ColdError;
 pub use mailbox::{Mail, Mailbox, Relay};
+pub use records::{Accepted, Records};
 pub use ticket::Ticket;
 
 use crate::config::Flush;

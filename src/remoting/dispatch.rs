@@ -15,7 +15,7 @@ use super::{
 pub enum Handling {
     Done(Reply),
     /// It may wait for messages.
-    Poll(Poll),
+    Poll(Box<Poll>),
     /// It may wait for the disk.
     Cold(ColdWork<Answer>),
     /// It waits for another client.
@@ -54,12 +54,12 @@ pub fn dispatch(
         request::UNLOCK_QUEUES => Done(queues::unlock(link, request)?),
         request::ASSIGNMENT => Done(queues::assignment(link, request)?),
 
-        request::PULL | request::LITE_PULL => Poll(pull::parse(link, request)?),
+        request::PULL | request::LITE_PULL => Poll(pull::parse(link, request)?.into()),
         request::QUERY_GROUP_OFFSET => Done(consumers::group_offset(link, request)?),
         request::COMMIT_GROUP_OFFSET => Done(consumers::commit_offset(link, request)?),
         request::SEND_BACK => Cold(consumers::send_back(request)?),
 
-        request::POP => Poll(pop::parse(link, request)?),
+        request::POP => Poll(pop::parse(link, request)?.into()),
         request::ACK => Done(pop::ack(link, request)?),
         request::BATCH_ACK => Done(pop::ack_batch(link, request)?),
         request::CHANGE_INVISIBLE_TIME => Done(pop::change_invisible_time(link, request)?),

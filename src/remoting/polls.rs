@@ -14,7 +14,7 @@ use super::outbox::Outbox;
 use super::reply::{Failure, ReplyTo};
 use super::session::{ColdWork, Warmed};
 use super::{Link, Request, pop, pull};
-use crate::engine::{self, ColdError};
+use crate::engine::{self, Accepted, ColdError, Records};
 
 /// Clients ask for 15 to 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -38,6 +38,7 @@ pub struct Poll {
     /// It may wait for a message until then.
     deadline: Option<Instant>,
     has_waited: bool,
+    accepted: Accepted,
 }
 
 /// The fields that both kinds have.
@@ -64,6 +65,7 @@ impl Poll {
             query,
             deadline: wait.map(|wait| Instant::now() + wait),
             has_waited: false,
+            accepted: Accepted::default(),
         }
     }
 
@@ -119,13 +121,12 @@ impl Outcome {
     }
 
     /// Appends the answer. Gives `false`, and appends nothing, if that would mean waiting against `wait`.
-    fn write(&self, link: &Link, opaque: i32, wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
-        let (start, reader) = (out.len(), &link.engine().reader);
+    fn write(&self, link: &Link, poll: &Poll, wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
+        let (start, opaque) = (out.len(), poll.opaque);
+        let records = Records { accepted: &poll.accepted, reader: &link.engine().reader, wait };
         let complete = match self {
-            Self::Pulled(pulled) => pull::write(out, opaque, pulled, reader, wait),
-            Self::Popped(popped, invisible_ms) => {
-                pop::write(out, opaque, popped, *invisible_ms, reader, wait)
-            }
+            Self::Pulled(pulled) => pull::write(out, opaque, pulled, records),
+            Self::Popped(popped, invisible_ms) => pop::write(out, opaque, popped, *invisible_ms, records),
         };
         if !matches!(complete, Ok(true)) {
             out.truncate(start);
@@ -152,7 +153,7 @@ pub struct Polls {
 
 impl Polls {
     pub fn run(&mut self, link: &Link, mut poll: Poll, outbox: &mut Outbox) -> Step {
-        let (to, opaque) = (poll.reply_to(), poll.opaque);
+        let to = poll.reply_to();
         let mut broker = link.engine().lock();
         let outcome = match poll.ask(&mut broker) {
             Ok(outcome) => outcome,
@@ -170,18 +171,21 @@ impl Polls {
             // Under the same lock as the request, so that no message can come between the two.
             broker.watch(key, Watch { connection: link.id, token: self.last_token });
             self.deadlines.insert((deadline, self.last_token));
-            self.waiting.insert(self.last_token, (key, Poll { has_waited: true, ..poll }));
+            self.waiting.insert(
+                self.last_token,
+                (key, Poll { has_waited: true, accepted: Accepted::default(), ..poll }),
+            );
             return Step::Done;
         }
         let ticket = outcome.is_tentative().then(|| broker.ticket()).flatten();
         drop(broker);
 
-        match outcome.write(link, opaque, Wait::Never, outbox.after(ticket.as_ref())) {
+        match outcome.write(link, &poll, Wait::Never, outbox.after(ticket.as_ref())) {
             Ok(true) => Step::Done,
             Err(error) => Step::Failed(to, error.into()),
             Ok(false) => Step::Cold(Box::new(move |link| {
                 let mut frame = Vec::new();
-                match outcome.write(link, opaque, Wait::Allowed, &mut frame) {
+                match outcome.write(link, &poll, Wait::Allowed, &mut frame) {
                     Ok(_) => Warmed::Frame { frame, is_tentative: ticket.is_some() },
                     Err(error) => Warmed::Answer(to, Err(error.into())),
                 }
@@ -196,19 +200,21 @@ impl Polls {
             Detour::Bury(burials) => poll.after(move |link, _| {
                 burials.iter().try_for_each(|burial| link.engine().bury(burial, &mut Vec::new()))
             }),
-            Detour::Judge(mut inquiry) => match link.engine().judge(&mut inquiry, Wait::Never) {
-                Err(error) => Step::Failed(poll.reply_to(), error.into()),
-                Ok(true) => {
-                    poll.reading().verdicts = Some(inquiry.verdicts);
-                    self.retry(poll);
-                    Step::Done
+            Detour::Judge(mut inquiry) => {
+                match link.engine().judge(&mut inquiry, poll.accepted.cleared(), Wait::Never) {
+                    Err(error) => Step::Failed(poll.reply_to(), error.into()),
+                    Ok(true) => {
+                        poll.reading().verdicts = Some(inquiry.verdicts);
+                        self.retry(poll);
+                        Step::Done
+                    }
+                    Ok(false) => poll.after(move |link, poll| {
+                        link.engine().judge(&mut inquiry, &mut poll.accepted, Wait::Allowed)?;
+                        poll.reading().verdicts = Some(inquiry.verdicts);
+                        Ok(())
+                    }),
                 }
-                Ok(false) => poll.after(move |link, poll| {
-                    link.engine().judge(&mut inquiry, Wait::Allowed)?;
-                    poll.reading().verdicts = Some(inquiry.verdicts);
-                    Ok(())
-                }),
-            },
+            }
         }
     }
 

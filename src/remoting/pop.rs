@@ -6,7 +6,7 @@
 
 use apogee_broker::{Filter, Handle, Pop, Popped};
 use apogee_store::message::Message;
-use apogee_store::{LogReader, Millis, QueueOffset, StoreError, Wait};
+use apogee_store::{Millis, QueueOffset, StoreError};
 use apogee_wire::body::Acks;
 use apogee_wire::code::response;
 use apogee_wire::{Fields, FrameWriter};
@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::polls::{self, Poll, Query};
 use super::reply::{Answer, Failure, Reply};
 use super::{Link, Request};
-use crate::engine::now;
+use crate::engine::{Records, now};
 
 /// RocketMQ spreads its acks over queues, and clients echo the number of one.
 const REVIVE_QUEUE: u32 = 0;
@@ -44,8 +44,7 @@ pub fn write(
     opaque: i32,
     popped: &Popped,
     invisible_ms: u64,
-    reader: &LogReader,
-    wait: Wait,
+    records: Records,
 ) -> Result<bool, StoreError> {
     let code = if popped.spans.is_empty() { response::NOTHING_TO_POP } else { response::OK };
     let mut retries = popped.retries.iter();
@@ -55,7 +54,7 @@ pub fn write(
         .number("reviveQid", REVIVE_QUEUE)
         .number("restNum", popped.remaining)
         .body(|out| {
-            reader.visit(&popped.spans, wait, |record| {
+            records.visit(&popped.spans, |record| {
                 let start = out.len();
                 out.extend_from_slice(record);
                 Message::add_reconsume_times(

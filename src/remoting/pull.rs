@@ -1,13 +1,14 @@
 //! A pull and its answer.
 
 use apogee_broker::{Filter, Found, Pull, Pulled};
-use apogee_store::{LogReader, QueueOffset, StoreError, Wait};
+use apogee_store::{QueueOffset, StoreError};
 use apogee_wire::FrameWriter;
 use apogee_wire::code::{pull_flag, response};
 
 use super::polls::{self, Poll, Query};
 use super::reply::Failure;
 use super::{Link, Request};
+use crate::engine::Records;
 
 pub fn parse(link: &Link, request: &Request) -> Result<Poll, Failure> {
     let fields = &request.header.fields;
@@ -26,13 +27,7 @@ pub fn parse(link: &Link, request: &Request) -> Result<Poll, Failure> {
     Ok(Poll::new(request, Query::Pull(pull), flagged(pull_flag::HOLD, "suspendTimeoutMillis")?))
 }
 
-pub fn write(
-    out: &mut Vec<u8>,
-    opaque: i32,
-    pulled: &Pulled,
-    reader: &LogReader,
-    wait: Wait,
-) -> Result<bool, StoreError> {
+pub fn write(out: &mut Vec<u8>, opaque: i32, pulled: &Pulled, records: Records) -> Result<bool, StoreError> {
     let (code, remark, spans) = match &pulled.found {
         Found::Messages(spans) => (response::OK, "FOUND", &spans[..]),
         Found::NoMatch => (response::PULL_AGAIN, "NO_MATCHED_MESSAGE", &[][..]),
@@ -44,5 +39,5 @@ pub fn write(
         .number("minOffset", pulled.stored.start.0)
         .number("maxOffset", pulled.stored.end.0)
         .number("suggestWhichBrokerId", 0)
-        .body(|out| reader.gather(spans, wait, out))
+        .body(|out| records.visit(spans, |record| out.extend_from_slice(record)))
 }

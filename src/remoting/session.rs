@@ -233,7 +233,7 @@ impl Session {
         match dispatch(&self.link, self.port, request, &mut self.lookups) {
             Err(failure) => self.answer(to, Err(failure)),
             Ok(Handling::Done(reply)) => self.answer(to, Ok(reply)),
-            Ok(Handling::Poll(poll)) => self.run_poll(poll),
+            Ok(Handling::Poll(poll)) => self.run_poll(*poll),
             Ok(Handling::Cold(work)) => self.spawn(Box::new(move |link| Warmed::Answer(to, work(link)))),
             Ok(Handling::Relayed(answer)) if self.relaying.len() < RELAYED_REQUESTS => {
                 self.relaying.spawn(async move { (to, answer.await) });

@@ -64,6 +64,7 @@ struct Audience {
 }
 
 impl Audience {
+    #[inline]
     fn verdict(&self, entry: &IndexEntry, properties: &str) -> Verdict {
         match |filter: &Filter| filter.admits(entry.tag_hash(), properties) {
             admits if admits(&self.own) => Verdict::Wanted,
@@ -90,10 +91,12 @@ impl Inquiry {
         self.entries[self.verdicts.each.len()..].iter().take(count).map(IndexEntry::span).collect()
     }
 
-    pub fn show(&mut self, properties: &str) {
+    /// Says whether the reader wants the message.
+    pub fn show(&mut self, properties: &str) -> bool {
         let verdict = self.audience.verdict(&self.entries[self.verdicts.each.len()], properties);
         self.enough = self.enough.saturating_sub((verdict == Verdict::Wanted).into());
         self.verdicts.each.push(verdict);
+        verdict == Verdict::Wanted
     }
 }
 

@@ -79,7 +79,9 @@ fn assert_readable(log: &Log, entries: &[Entry]) {
     let records: Vec<_> = entries.iter().flat_map(Entry::records).collect();
     let spans: Vec<_> = records.iter().map(|record| record.span).collect();
     let mut gathered = Vec::new();
-    assert!(log.reader().gather(&spans, Wait::Allowed, &mut gathered).unwrap());
+    assert!(
+        log.reader().visit(&spans, Wait::Allowed, |message| gathered.extend_from_slice(message)).unwrap()
+    );
     let mut rest = &gathered[..];
     for record in records {
         let Content::Message(_, message) = record.content else { panic!("only messages were written") };
@@ -210,7 +212,7 @@ fn a_damaged_record_is_never_served() {
     let (disk, mut log) = fresh();
     let span = append(&mut log, &[9_000]).entry.records().next().unwrap().span;
     overwrite(&disk, &segment_names(&disk)[0], 500, b"\0");
-    let gathered = log.reader().gather(&[span], Wait::Allowed, &mut Vec::new());
+    let gathered = log.reader().visit(&[span], Wait::Allowed, |_| panic!("it was served"));
     assert!(matches!(gathered, Err(StoreError::Damaged { position, .. }) if position == span.position));
 }
 

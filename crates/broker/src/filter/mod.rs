@@ -70,6 +70,7 @@ impl Filter {
     }
 
     /// `properties` is read only if the filter [needs them](Self::needs_properties).
+    #[inline]
     pub fn admits(&self, tag_hash: u32, properties: &str) -> bool {
         match self {
             Self::All => true,

@@ -179,7 +179,9 @@ impl Rig {
                 if messages.is_empty() {
                     return Ok(Some(inquiry.verdicts));
                 }
-                messages.iter().for_each(|message| inquiry.show(&message.properties));
+                for message in messages {
+                    inquiry.show(&message.properties);
+                }
             },
         }
         Ok(None)
@@ -272,7 +274,7 @@ impl Rig {
 
     pub fn load(&self, spans: &[Span]) -> Vec<Received> {
         let mut bytes = Vec::new();
-        self.log.reader().gather(spans, Wait::Allowed, &mut bytes).unwrap();
+        self.log.reader().visit(spans, Wait::Allowed, |message| bytes.extend_from_slice(message)).unwrap();
         let mut rest = &bytes[..];
         let received = |message: Message| Received {
             body: String::from_utf8_lossy(message.body.bytes()).into(),

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
 use super::entry::Entry;
 use super::record::{self, Content, PREFIX_BYTES, Record, Span};
-use super::segments::Segments;
+use super::segments::{Segment, Segments};
 use crate::{Position, StoreError};
 
 /// Reading over a gap of this size costs about as much as one more system call.
@@ -43,6 +44,9 @@ struct Tail {
 impl Tail {
     /// The bytes from `position` to the end of its entry.
     fn bytes_from(&self, position: Position) -> Option<&[u8]> {
+        if position < self.entries.front()?.0 {
+            return None;
+        }
         let following = self.entries.partition_point(|&(start, _)| start <= position);
         let (start, entry) = self.entries.get(following.checked_sub(1)?)?;
         entry.bytes().get((position - *start) as usize..)
@@ -75,11 +79,6 @@ impl LogReader {
         }
     }
 
-    /// Appends the messages at `spans` to `out` as consumers decode them. See [`Self::visit`].
-    pub fn gather(&self, spans: &[Span], wait: Wait, out: &mut Vec<u8>) -> Result<bool, StoreError> {
-        self.visit(spans, wait, |message| out.extend_from_slice(message))
-    }
-
     /// Hands the message at each of `spans` to `take`, in turn. Spans that ascend are read quickest.
     ///
     /// Gives `false` if that would mean waiting and `wait` forbids it. Then, as after an error, `take`
@@ -90,6 +89,7 @@ impl LogReader {
         wait: Wait,
         mut take: impl FnMut(&[u8]),
     ) -> Result<bool, StoreError> {
+        let mut current = None;
         loop {
             let tail = self.tail.read();
             while let Some((span, bytes)) =
@@ -100,11 +100,19 @@ impl LogReader {
             }
             let Some(first) = spans.first() else { return Ok(true) };
             drop(tail);
-            let run = spans.split_off(..self.run_length(spans)).expect("a run lies within the spans");
+
+            current.take_if(|(_, positions): &mut (_, Range<Position>)| !positions.contains(&first.position));
+            let (segment, positions) = match &current {
+                Some(current) => current,
+                None => current
+                    .insert((self.segments.holding(first.position)?, self.segments.around(first.position))),
+            };
+            let run =
+                spans.split_off(..run_length(spans, positions.end)).expect("a run lies within the spans");
             let mut oversized = Vec::new();
             let read = RUN.with_borrow_mut(|kept| {
                 let buffer = if u64::from(first.length) > MAX_RUN_BYTES { &mut oversized } else { kept };
-                self.read_run(run, wait, buffer, &mut take)
+                Self::read_run(segment, run, wait, buffer, &mut take)
             })?;
             if !read {
                 return Ok(false);
@@ -112,20 +120,8 @@ impl LogReader {
         }
     }
 
-    /// How many of `spans` lie close enough together, in one segment, to be read at once.
-    fn run_length(&self, spans: &[Span]) -> usize {
-        let segment_of = |span: &Span| self.segments.find(|start| start.position <= span.position);
-        let close = |[before, span]: &&[Span; 2]| {
-            (before.end()..=before.end() + MAX_GAP_BYTES).contains(&span.position)
-                && span.end() - spans[0].position <= MAX_RUN_BYTES
-        };
-        let run = &spans[..1 + spans.array_windows().take_while(close).count()];
-        let segment = segment_of(&run[0]);
-        run.partition_point(|span| segment_of(span) == segment)
-    }
-
     fn read_run(
-        &self,
+        segment: &Segment,
         run: &[Span],
         wait: Wait,
         buffer: &mut Vec<u8>,
@@ -134,7 +130,7 @@ impl LogReader {
         let start = run[0].position;
         let length = (run[run.len() - 1].end() - start) as usize;
         buffer.resize(buffer.len().max(length), 0);
-        let (buffer, segment) = (&mut buffer[..length], self.segments.holding(start)?);
+        let buffer = &mut buffer[..length];
         match wait {
             Wait::Never if !segment.file.read_cached_at(buffer, segment.offset(start)) => return Ok(false),
             Wait::Allowed if !segment.read(buffer, start)? => {
@@ -206,4 +202,13 @@ impl LogReader {
         buffer.resize(length, 0);
         segment.read(buffer, position)
     }
+}
+
+/// How many of `spans` lie close enough together, before `segment_end`, to be read at once.
+fn run_length(spans: &[Span], segment_end: Position) -> usize {
+    let limit = segment_end.min(spans[0].position + MAX_RUN_BYTES);
+    let close = |[before, span]: &&[Span; 2]| {
+        (before.end()..=before.end() + MAX_GAP_BYTES).contains(&span.position) && span.end() <= limit
+    };
+    1 + spans.array_windows().take_while(close).count()
 }

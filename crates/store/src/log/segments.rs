@@ -1,6 +1,7 @@
 //! The files that the log is divided into.
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -61,6 +62,14 @@ impl Segments {
     pub fn find(&self, precedes: impl FnMut(&LogPoint) -> bool) -> Option<LogPoint> {
         let starts = self.starts.read();
         starts[..starts.partition_point(precedes)].last().copied()
+    }
+
+    /// The positions of the segment that holds `position`. The last one has no end.
+    pub fn around(&self, position: Position) -> Range<Position> {
+        let starts = self.starts.read();
+        let (before, after) = starts.split_at(starts.partition_point(|start| start.position <= position));
+        before.last().map_or(position, |start| start.position)
+            ..after.first().map_or(Position(u64::MAX), |start| start.position)
     }
 
     /// The segment that should hold `position`.

@@ -59,6 +59,8 @@ final class Producers {
                 List<CompletableFuture<SendResult>> pending = new ArrayList<>();
                 for (Command.Outgoing outgoing : command.messages) {
                     pending.add(sendAsync(producer, outgoing));
+                    // Concurrent first sends race to connect, and in 4.4.0 one closes the other's channel.
+                    pending.get(0).join();
                 }
                 pending.forEach(future -> results.add(future.join()));
                 break;
