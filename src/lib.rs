@@ -7,6 +7,7 @@ mod bench;
 pub mod cli;
 mod complaints;
 pub mod config;
-mod engine;
+pub mod engine;
+mod memory;
 mod remoting;
 pub mod server;

@@ -5,27 +5,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use apogee_broker::Settings;
 use apogee_store::disk::OsDisk;
+use apogee_store::{Disk, StoreError};
+use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
-use crate::engine::{self, Engine, Workers};
-use crate::remoting::{self, BrokerAddress, Front, Port};
+use crate::engine::{self, Engine, Sizes, Workers};
+use crate::memory;
+use crate::remoting::{self, BrokerAddress, Budget, Front, Port};
 
-const MAX_CONNECTIONS: u64 = 100_000;
 /// Descriptors that connections may not take, so that the store can always open its files.
 const RESERVED_DESCRIPTORS: u64 = 128;
 /// How long connections get to finish when the server stops.
 const DRAIN: Duration = Duration::from_secs(5);
+/// A disk that spoils the indexes more often than this is for an operator to look at.
+const MOST_REBUILDS: usize = 3;
 
 pub struct Server {
-    front: Arc<Front>,
+    config: Config,
+    disk: Arc<OsDisk>,
+    engine: Arc<Engine>,
     workers: Workers,
-    listeners: [(TcpListener, Port); 3],
+    listeners: [(Arc<TcpListener>, Port); 3],
     pub addresses: Addresses,
 }
 
@@ -42,11 +48,14 @@ impl Server {
     /// It must be called within a runtime.
     pub fn start(config: Config) -> anyhow::Result<Self> {
         config.check()?;
-        let disk = Arc::new(OsDisk::lock(&config.data_dir)?);
-        let (engine, workers) = Engine::start(disk.clone(), config.settings.clone(), config.flush)?;
-        if let Some(topic) = &config.trace_topic {
-            engine.lock().ensure_topic(topic, 1, engine::now())?;
+        if let Some(limit) = memory::limit().filter(|&limit| limit < config.memory) {
+            let (budget, limit) = (ByteSize(config.memory), ByteSize(limit));
+            tracing::warn!(
+                "under load the broker may use {budget} of memory, but this machine or container has {limit}"
+            );
         }
+        let disk = Arc::new(OsDisk::lock(&config.data_dir)?);
+        let (engine, workers) = start_engine(&config, disk.clone())?;
 
         let bind = |port, flag| {
             let address = SocketAddr::new(config.listen, port);
@@ -62,41 +71,68 @@ impl Server {
             vip: vip.local_addr()?,
         };
 
-        let advertised = config.advertise.as_ref();
-        let address = BrokerAddress {
-            host: advertised.map(|it| it.host.clone()),
-            ip: advertised.and_then(|it| resolve(&it.host)),
-            port: advertised.and_then(|it| it.port).unwrap_or(addresses.broker.port()),
-        };
-        let front = Arc::new(Front { engine, disk, address, complaints: Default::default() });
         let listeners = [(name_server, Port::NameServer), (broker, Port::Broker), (vip, Port::Broker)];
-        Ok(Self { front, workers, listeners, addresses })
+        let listeners = listeners.map(|(listener, port)| (Arc::new(listener), port));
+        Ok(Self { config, disk, engine, workers, listeners, addresses })
     }
 
     /// Serves until `shutdown`, then answers the requests already received and stops.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        let seats = Arc::new(Semaphore::new(connection_limit()));
-        for (listener, port) in self.listeners {
-            tasks.spawn(remoting::listen(
-                listener,
-                port,
-                self.front.clone(),
-                seats.clone(),
-                tasks.clone(),
-                stop.clone(),
-            ));
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let (mut shutdown, mut rebuilds) = (std::pin::pin!(shutdown), 0);
+        loop {
+            let is_shut_down = self.serve(&mut shutdown).await;
+            match self.workers.stop().await {
+                Err(error @ StoreError::Index { .. }) if !is_shut_down && rebuilds < MOST_REBUILDS => {
+                    tracing::error!("closing all connections for a while: {error}");
+                }
+                outcome => {
+                    return outcome
+                        .context("stopped, because the store failed; all that was acknowledged is kept");
+                }
+            }
+            drop(self.engine);
+            (self.engine, self.workers) = start_engine(&self.config, self.disk.clone())?;
+            rebuilds += 1;
         }
-        let failed = &self.front.engine.failed;
-        failed.run_until_cancelled(shutdown).await;
-        self.front.engine.lock().begin_stopping();
+    }
+
+    /// Says whether it was `shutdown` that ended it, and not a failure of the store.
+    async fn serve(&self, shutdown: impl Future<Output = ()>) -> bool {
+        let advertised = self.config.advertise.as_ref();
+        let address = BrokerAddress {
+            host: advertised.map(|it| it.host.clone()),
+            ip: advertised.and_then(|it| resolve(&it.host)),
+            port: advertised.and_then(|it| it.port).unwrap_or(self.addresses.broker.port()),
+        };
+        let (engine, disk) = (self.engine.clone(), self.disk.clone());
+        let budget = Budget::new(self.config.memory, spare_descriptors());
+        let front = Arc::new(Front { engine, disk, address, budget, complaints: Default::default() });
+
+        let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
+        for (listener, port) in self.listeners.clone() {
+            tasks.spawn(remoting::listen(listener, port, front.clone(), tasks.clone(), stop.clone()));
+        }
+        let is_shut_down = self.engine.failed.run_until_cancelled(shutdown).await.is_some();
+        self.engine.lock().begin_stopping(engine::now());
         stop.cancel();
         tasks.close();
-        if tokio::time::timeout(DRAIN, failed.run_until_cancelled(tasks.wait())).await.is_err() {
+        if tokio::time::timeout(DRAIN, tasks.wait()).await.is_err() {
             tracing::warn!("stopping with {} connections that are not reading their answers", tasks.len());
         }
-        self.workers.stop().await
+        is_shut_down
     }
+}
+
+fn start_engine(config: &Config, disk: Arc<OsDisk>) -> anyhow::Result<(Arc<Engine>, Workers)> {
+    let space = disk.space().with_context(|| format!("cannot measure {}", config.data_dir.display()))?;
+    let sizes = Sizes::new(space.capacity, config.memory, config.least_free);
+    let settings = Arc::new(Settings { state_bytes: config.memory / 64, ..config.settings.clone() });
+    let opened = Engine::open(disk, settings, config.flush, sizes, Box::new(engine::now))?;
+    let engine = opened.engine.clone();
+    if let Some(topic) = &config.trace_topic {
+        engine.lock().ensure_topic(topic, 1, engine::now())?;
+    }
+    Ok((engine, Workers::start(opened, config.flush)?))
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -116,10 +152,10 @@ fn resolve(host: &str) -> Option<Ipv4Addr> {
 }
 
 /// Takes all the descriptors that the system allows, which is often far more than its default.
-fn connection_limit() -> usize {
+fn spare_descriptors() -> u64 {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this is refused, the present limit stands.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    descriptors.saturating_sub(RESERVED_DESCRIPTORS).clamp(1, MAX_CONNECTIONS) as usize
+    descriptors.saturating_sub(RESERVED_DESCRIPTORS)
 }

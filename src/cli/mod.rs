@@ -2,8 +2,10 @@
 
 mod bench;
 mod serve;
+mod store;
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -19,6 +21,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(serve::Serve),
+    Store(store::Store),
     Bench(bench::Bench),
 }
 
@@ -34,6 +37,7 @@ pub fn main() -> ExitCode {
         .init();
     let outcome = match command {
         Command::Serve(serve) => serve.run(),
+        Command::Store(store) => store.run(),
         Command::Bench(bench) => bench.run(),
     };
     match outcome {
@@ -43,4 +47,8 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    dirs::data_dir().map(|dir| dir.join("apogee"))
 }

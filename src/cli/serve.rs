@@ -8,11 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Advertised, Config, Flush};
+use crate::config::{Advertised, Config, Flush, units};
+use crate::remoting::COLD_THREADS;
 use crate::server::{Addresses, Server};
-
-/// Threads for reads that wait for the disk. More would only queue in the device.
-const COLD_THREADS: usize = 32;
 
 /// Run the name server and the broker
 #[derive(clap::Args)]
@@ -30,7 +28,7 @@ pub struct Serve {
     listen: Option<IpAddr>,
 
     /// The broker's address in routes [default: the address that each client reached]
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = expecting(str::parse::<Advertised>))]
     advertise: Option<Advertised>,
 
     /// Accept clients without credentials when listening beyond loopback
@@ -40,6 +38,18 @@ pub struct Serve {
     /// When a message is acknowledged
     #[arg(long, value_enum, default_value_t = Flush::Sync)]
     flush: Flush,
+
+    /// How long messages are kept, unless their topic says otherwise [default: 72h]
+    #[arg(long, value_name = "TIME", value_parser = expecting(units::age_ms))]
+    retention: Option<u64>,
+
+    /// Refuse sends when the disk has less free than this [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = expecting(units::bytes))]
+    min_free: Option<u64>,
+
+    /// The most memory to use [default: half of the machine's or the container's, up to 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = expecting(units::bytes))]
+    memory: Option<u64>,
 
     /// RocketMQ's broker.conf; options on the command line override it
     #[arg(short, long, value_name = "FILE")]
@@ -92,7 +102,7 @@ impl Serve {
     }
 
     fn config(&self) -> anyhow::Result<Config> {
-        let mut config = Config::new(dirs::data_dir().map(|dir| dir.join("apogee")).unwrap_or_default());
+        let mut config = Config::new(super::default_data_dir().unwrap_or_default());
         config.flush = self.flush;
         config.allow_anonymous = self.allow_anonymous;
         if let Some(path) = &self.config {
@@ -107,13 +117,16 @@ impl Serve {
         config.name_server_port = self.namesrv_port.unwrap_or(config.name_server_port);
         config.broker_port = self.broker_port.unwrap_or(config.broker_port);
         config.vip_port = self.vip_port;
+        config.settings.retention_ms = self.retention.unwrap_or(config.settings.retention_ms);
+        config.least_free = self.min_free;
+        config.memory = self.memory.unwrap_or(config.memory);
         ensure!(!config.data_dir.as_os_str().is_empty(), "this user has no data directory; pass --data-dir");
         Ok(config)
     }
 }
 
-fn advertised(text: &str) -> Result<Advertised, String> {
-    text.parse().map_err(|expected| format!("expected {expected}"))
+fn expecting<T>(parse: fn(&str) -> Result<T, &'static str>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| parse(text).map_err(|expected| format!("expected {expected}"))
 }
 
 fn banner(config: &Config, Addresses { name_server, broker, vip }: Addresses) -> String {
@@ -134,5 +147,7 @@ fn banner(config: &Config, Addresses { name_server, broker, vip }: Addresses) ->
             Flush::Async => "fsync in the background; a power cut can lose acknowledged messages".into(),
         },
     );
+    line("retention", units::spell_age(config.settings.retention_ms));
+    line("memory", format!("up to {}", bytesize::ByteSize(config.memory)));
     text + "Apogee is ready\n"
 }

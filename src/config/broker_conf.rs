@@ -8,8 +8,8 @@ use anyhow::{anyhow, bail};
 use apogee_broker::{Permission, limits, names};
 use java_properties::PropertiesIter;
 
-use super::Config;
 use super::unhonoured::Unhonoured;
+use super::{Config, units};
 
 impl Config {
     /// Applies the file's keys, in any letter case, and gives a line for each thing that the operator
@@ -59,6 +59,11 @@ impl Config {
                 settings.auto_created_queues = number(value, 1..=limits::QUEUES_PER_TOPIC)?
             }
             "maxmessagesize" => settings.max_body_bytes = number(value, 1..=limits::BODY_BYTES)?,
+            "filereservedtime" => {
+                settings.retention_ms = units::hours_ms(value)
+                    .or_else(|_| units::age_ms(value))
+                    .map_err(|_| "a whole number of hours, a time with its unit such as 90m, or `forever`")?
+            }
             "messagedelaylevel" => settings.delay_levels = value.parse()?,
             "newtopicperiodseconds" => {
                 settings.new_topic_period_ms = u64::from(number(value, 0..=u32::MAX)?) * 1000
@@ -96,6 +101,7 @@ impl fmt::Display for Config {
             ("autoCreateSubscriptionGroup", Some(&settings.auto_create_groups)),
             ("defaultTopicQueueNums", Some(&settings.auto_created_queues)),
             ("maxMessageSize", Some(&settings.max_body_bytes)),
+            ("fileReservedTime", Some(&units::spell_age(settings.retention_ms))),
             ("messageDelayLevel", Some(&settings.delay_levels)),
             ("newTopicPeriodSeconds", Some(&(settings.new_topic_period_ms / 1000))),
             ("transactionTimeOut", Some(&settings.first_check_ms)),

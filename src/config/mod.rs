@@ -2,6 +2,7 @@
 
 mod broker_conf;
 mod unhonoured;
+pub(crate) mod units;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -10,6 +11,9 @@ use std::str::FromStr;
 
 use anyhow::ensure;
 use apogee_broker::Settings;
+use bytesize::ByteSize;
+
+use crate::memory;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
@@ -18,6 +22,10 @@ pub struct Config {
     pub advertise: Option<Advertised>,
     pub allow_anonymous: bool,
     pub flush: Flush,
+    /// The budget, in bytes.
+    pub memory: u64,
+    /// With fewer bytes free, sends are refused. Without this, it follows from the disk's size.
+    pub least_free: Option<u64>,
     pub name_server_port: u16,
     pub broker_port: u16,
     pub vip_port: Option<u16>,
@@ -45,6 +53,8 @@ impl Config {
             advertise: None,
             allow_anonymous: false,
             flush: Flush::Sync,
+            memory: memory::usual_budget(),
+            least_free: None,
             name_server_port: 9876,
             broker_port: 10911,
             vip_port: None,
@@ -60,6 +70,11 @@ impl Config {
             "listening on {} would let anyone who can reach it send, consume and change topics; \
              pass --allow-anonymous to accept that, or listen on 127.0.0.1",
             self.listen
+        );
+        ensure!(
+            self.memory >= memory::LEAST_BUDGET,
+            "--memory must be at least {}",
+            ByteSize(memory::LEAST_BUDGET)
         );
         ensure!(
             !self.data_dir.join("commitlog").exists(),

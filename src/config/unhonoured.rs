@@ -68,8 +68,7 @@ const TUNING: &[&str] = &[
     "thoroughinterval",
 ];
 
-const RETENTION: &[&str] =
-    &["fileReservedTime", "deleteWhen", "diskMaxUsedSpaceRatio", "cleanFileForciblyEnable"];
+const RETENTION: &[&str] = &["deleteWhen", "diskMaxUsedSpaceRatio", "cleanFileForciblyEnable"];
 
 #[derive(Default)]
 pub struct Unhonoured {
@@ -122,7 +121,10 @@ impl Unhonoured {
             "namesrvAddr is ignored: this process is its own name server, and registers with no other",
         );
         let lists = [
-            ("ignored, since Apogee never deletes messages", self.retention),
+            (
+                "ignored, since messages expire at any hour and are never deleted early to make room",
+                self.retention,
+            ),
             ("ignored as JVM and thread-pool tuning", self.tuning),
             ("ignored as unknown to Apogee", self.other),
         ];

@@ -1,10 +1,10 @@
 //! The broker's requests and errands that need the disk. Unless told otherwise, all of it can block.
 
-use apogee_broker::{Broker, Burial, Errand, Inquiry, KeySearch, Refusal, Stop};
+use apogee_broker::{Broker, Burial, Inquiry, KeySearch, Refusal, Stop};
 use apogee_store::message::Message;
-use apogee_store::{PageMiss, Position, StoreError, Wait};
+use apogee_store::{PageMiss, Position, Record, StoreError, Wait};
 
-use super::{Accepted, Engine, now};
+use super::{Accepted, Engine};
 
 /// Why such a request has no answer.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +32,26 @@ impl Engine {
     }
 
     pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
-        self.checkpoints.load_page(miss)
+        self.checkpoints.load_page(miss).inspect_err(|error| self.lose_index(error))
+    }
+
+    /// The engine cannot go on without its indexes. Opening the store again rebuilds them.
+    fn lose_index(&self, error: &StoreError) {
+        if let StoreError::Index { path, problem } = error {
+            self.fail(StoreError::Index { path: path.clone(), problem: problem.clone() });
+        }
+    }
+
+    /// The record that was at `position`, unless retention has removed it.
+    pub fn surviving_record<'b>(
+        &self,
+        position: Position,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<Option<Record<'b>>, StoreError> {
+        match self.reader.known_record(position, buffer) {
+            Err(StoreError::Removed(_)) => Ok(None),
+            record => record.map(Some),
+        }
     }
 
     /// Shows the inquiry its messages. Gives `false` if that would mean waiting and `wait` forbids it;
@@ -58,30 +77,16 @@ impl Engine {
     }
 
     pub fn bury(&self, burial: &Burial, buffer: &mut Vec<u8>) -> Result<(), ColdError> {
-        let record = self.reader.known_record(burial.position, buffer)?;
-        Ok(self.lock().bury(burial, record, now())?)
-    }
-
-    pub(super) fn run_errand(&self, errand: Errand, buffer: &mut Vec<u8>) -> Result<(), ColdError> {
-        match errand {
-            Errand::Release(hold) => {
-                let record = self.reader.known_record(hold.position, buffer)?;
-                self.lock().release(hold, record, now());
-            }
-            Errand::Unshelve(shelf) => {
-                let holds = self.checkpoints.shelf(shelf)?;
-                self.lock().unshelve(shelf, &holds);
-            }
-            Errand::Bury(burial) => self.bury(&burial, buffer)?,
-        }
-        Ok(())
+        let Some(record) = self.surviving_record(burial.position, buffer)? else { return Ok(()) };
+        Ok(self.lock().bury(burial, record, self.now())?)
     }
 
     /// Ascending.
     fn candidates(&self, search: &KeySearch) -> Result<Vec<Position>, StoreError> {
         let mut positions = self.lock().recent_candidates(search);
         // A checkpoint in between can make a position appear twice, but not vanish.
-        positions.extend(self.checkpoints.find_key(search.hash, &search.times)?);
+        let saved = self.checkpoints.find_key(search.hash, &search.times);
+        positions.extend(saved.inspect_err(|error| self.lose_index(error))?);
         positions.sort_unstable();
         positions.dedup();
         Ok(positions)
@@ -97,8 +102,10 @@ impl Engine {
     ) -> Result<Option<Position>, StoreError> {
         let mut buffer = Vec::new();
         for position in self.candidates(search)?.into_iter().rev().filter(|&position| position < before) {
-            if search
-                .matches(self.reader.known_record(position, &mut buffer)?)
+            let found =
+                self.surviving_record(position, &mut buffer)?.and_then(|record| search.matches(record));
+            if found
+                .filter(|message| self.lock().still_has(search, message))
                 .is_some_and(|message| !take(message))
             {
                 return Ok(Some(position));
@@ -110,9 +117,15 @@ impl Engine {
     /// The message at a position that a client named.
     pub fn message<'b>(&self, position: Position, buffer: &'b mut Vec<u8>) -> Result<Message<'b>, ColdError> {
         let found = self.reader.record(position, buffer)?;
-        let witnesses =
-            found.and_then(KeySearch::vouching_for).map(|search| self.candidates(&search)).transpose()?;
-        let vouched = witnesses.is_some_and(|positions| positions.contains(&position));
+        let vouched = self.is_held(found)?;
         self.ask_cold(|broker| broker.read(position, found, vouched))
+    }
+
+    /// Whether what a client's position led to is truly a held message.
+    pub fn is_held(&self, found: Option<Record>) -> Result<bool, StoreError> {
+        let Some((record, search)) = found.zip(found.and_then(KeySearch::vouching_for)) else {
+            return Ok(false);
+        };
+        Ok(self.candidates(&search)?.contains(&record.span.position))
     }
 }

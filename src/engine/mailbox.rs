@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apogee_broker::Event;
-use apogee_store::Position;
+use apogee_store::Span;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
@@ -15,7 +15,7 @@ pub struct Mail {
     pub woken: Vec<u64>,
     pub probed: bool,
     pub rebalances: BTreeSet<Arc<str>>,
-    pub checks: BTreeSet<Position>,
+    pub checks: BTreeSet<Span>,
     pub relays: Vec<Relay>,
 }
 
@@ -41,7 +41,7 @@ impl Mailbox {
             Event::Wake(watch) => self.mail.lock().woken.push(watch.token),
             Event::Probe { .. } => self.mail.lock().probed = true,
             Event::Rebalance { group, .. } => drop(self.mail.lock().rebalances.insert(group)),
-            Event::CheckTransaction { position, .. } => drop(self.mail.lock().checks.insert(position)),
+            Event::CheckTransaction { half, .. } => drop(self.mail.lock().checks.insert(half)),
         }
         self.posted.notify_one();
     }

@@ -1,8 +1,9 @@
 //! Runs the [`Broker`] against the store, for any protocol.
 //!
-//! Connections decide under one lock, a run of requests at a time. The log thread ([`committer`])
-//! commits whatever they have staged, [`upkeep`] saves checkpoints, and [`clock`] drives the
-//! broker's scheduler.
+//! Connections decide under one lock, a run of requests at a time. The [`Committer`] commits whatever
+//! they have staged, [`Upkeep`] saves checkpoints and applies retention, and `clock` drives the broker's
+//! scheduler. Each works in steps: [`Workers`] gives them threads, and the simulation takes them in any
+//! order.
 //!
 //! Lock order: the engine's lock, then a mailbox's. No I/O happens under either.
 
@@ -11,36 +12,56 @@ mod cold;
 mod committer;
 mod mailbox;
 mod records;
+mod recovery;
+mod repair;
+mod sizes;
 mod ticket;
 mod upkeep;
+mod workers;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 
-use anyhow::Context;
 use apogee_broker::{Broker, ConnectionId, Settings};
-use apogee_store::{Checkpoints, Disk, Log, LogOptions, LogReader, Millis, StoreError, StoreId};
+use apogee_store::disk::{Claim, Reserve};
+use apogee_store::{
+    Checkpoints, Collector, Disk, LogOptions, LogReader, Millis, Position, Segments, Snapshot, StoreError,
+    StoreId, Syncer,
+};
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-pub use clock::now;
+pub use clock::{Clock, now};
 pub use cold::ColdError;
+pub use committer::Committer;
 pub use mailbox::{Mail, Mailbox, Relay};
 pub use records::{Accepted, Records};
+pub use repair::{Repair, repair};
+pub use sizes::Sizes;
 pub use ticket::Ticket;
+pub use upkeep::Upkeep;
+pub use workers::Workers;
 
+use self::committer::Order;
 use crate::config::Flush;
 
 pub struct Engine {
     core: Mutex<Core>,
     /// Wakes the log thread.
     work: Condvar,
+    /// Wakes the upkeep thread.
+    chores: Condvar,
     /// Wakes the clock.
     deadline_moved: Notify,
+    clock: Clock,
     checkpoints: Checkpoints,
+    syncer: Arc<Syncer>,
+    reserve: Arc<Reserve>,
+    pub sizes: Sizes,
+    /// A permit for each byte of sends that may be in flight. See [`Locked::admit`].
+    pub admission: Arc<Semaphore>,
     pub reader: Arc<LogReader>,
     pub settings: Arc<Settings>,
     /// Cancelled when the store fails. Nothing more is committed after that.
@@ -51,85 +72,124 @@ struct Core {
     broker: Broker,
     /// For the open batch.
     open: Ticket,
+    admitted: Option<OwnedSemaphorePermit>,
     /// For the newest batch that is closed and not yet committed.
     closed: Option<Ticket>,
+    /// Whether the newest entry is not a blank one.
+    ends_in_records: bool,
     mailboxes: HashMap<ConnectionId, Arc<Mailbox>>,
     last_connection: u64,
     /// When the clock will next wake by itself.
     armed: Option<Millis>,
-    /// Asks the log thread for a snapshot as of its next entry.
-    snapshot_order: Option<committer::SnapshotOrder>,
+    /// From upkeep to the log thread, and its answer.
+    order: Option<Order>,
+    snapshot: Option<Snapshot>,
+    /// Of the latest checkpoint.
+    saved: Position,
+    /// Upkeep ends first, and then the log thread.
+    closing: bool,
     stopping: bool,
     failure: Option<StoreError>,
 }
 
-/// What runs beside the connections.
-pub struct Workers {
-    engine: Arc<Engine>,
-    clock: tokio::task::JoinHandle<()>,
-    upkeep: (mpsc::Sender<()>, JoinHandle<()>),
-    committer: JoinHandle<()>,
+impl Core {
+    /// How many checkpoints' worth are unsaved, when the log ends at `written`.
+    fn checkpoint_urgency(&self, written: Position, sizes: &Sizes) -> u64 {
+        self.broker.checkpoint_urgency().max((written - self.saved) / sizes.checkpoint)
+    }
+}
+
+/// An engine, and the parts that something must now drive.
+pub struct Opened {
+    pub engine: Arc<Engine>,
+    pub committer: Committer,
+    pub upkeep: Upkeep,
 }
 
 impl Engine {
-    /// Recovers the broker from `disk` and starts committing.
-    pub fn start(
+    /// Recovers the broker from `disk`.
+    pub fn open(
         disk: Arc<dyn Disk>,
-        settings: Settings,
+        settings: Arc<Settings>,
         flush: Flush,
-    ) -> anyhow::Result<(Arc<Self>, Workers)> {
-        let settings = Arc::new(settings);
+        sizes: Sizes,
+        clock: Clock,
+    ) -> anyhow::Result<Opened> {
         let store = StoreId::establish(&*disk)?;
-        let (checkpoints, latest) = Checkpoints::open(disk.clone(), store)?;
-        let mut broker = Broker::restore(settings.clone(), latest.state.as_deref(), latest.index)?;
-        let options = LogOptions { direct_io: flush == Flush::Sync, ..LogOptions::default() };
-        let log = Log::open(disk, store, options, latest.point, |entry| anyhow::Ok(broker.replay(entry)?))?;
+        let reserve = Reserve::open(disk)?;
+        let segments = Segments::open(reserve.disk(Claim::Log), store)?;
+        let (checkpoints, checkpoint) = Checkpoints::open(reserve.disk(Claim::Checkpoint), segments.clone())?;
+        let from = checkpoint.replay_from();
+        let mut broker = Broker::restore(settings.clone(), checkpoint)?;
+        let options = LogOptions {
+            segment_bytes: sizes.segment,
+            tail_bytes: sizes.tail as usize,
+            direct_io: flush == Flush::Sync,
+        };
+        let (log, saved, losses) =
+            recovery::replay(&mut broker, segments.clone(), &checkpoints, options, from, clock())?;
+        if let lost @ 1.. =
+            losses.messages.iter().map(|(_, _, offsets)| offsets.end - offsets.start).sum::<u64>()
+        {
+            tracing::warn!("{lost} offsets have had no message since a repair");
+        }
+        broker.start(clock());
 
-        broker.start(now());
-
+        let upkeep = Upkeep::new(Collector::new(reserve.disk(Claim::Copy), segments, sizes.segment), clock());
         let engine = Arc::new(Self {
             core: Mutex::new(Core {
                 broker,
                 open: Ticket::default(),
+                admitted: None,
                 closed: None,
+                ends_in_records: true,
                 mailboxes: HashMap::default(),
                 last_connection: 0,
                 armed: None,
-                snapshot_order: None,
+                order: None,
+                snapshot: None,
+                saved: saved.position,
+                closing: false,
                 stopping: false,
                 failure: None,
             }),
             work: Condvar::new(),
+            chores: Condvar::new(),
             deadline_moved: Notify::new(),
+            clock,
             checkpoints,
+            syncer: log.syncer(),
+            reserve,
+            sizes,
+            admission: Arc::new(Semaphore::new(sizes.in_flight as usize)),
             reader: log.reader(),
             settings,
             failed: CancellationToken::new(),
         });
-
-        let (syncer, (stop, stopped)) = (log.syncer(), mpsc::channel());
-        let upkeep =
-            engine.spawn("upkeep", move |engine| upkeep::run(engine, &syncer, latest.point, &stopped))?;
-        let committer = engine.spawn("log", move |engine| committer::run(engine, log, flush))?;
-        let clock = tokio::spawn(clock::run(engine.clone()));
-        Ok((engine.clone(), Workers { engine, clock, upkeep: (stop, upkeep), committer }))
+        engine.measure_space()?;
+        Ok(Opened { engine, committer: Committer::new(log, flush), upkeep })
     }
 
-    fn spawn(
-        self: &Arc<Self>,
-        name: &str,
-        run: impl FnOnce(&Self) -> Result<(), StoreError> + Send + 'static,
-    ) -> anyhow::Result<JoinHandle<()>> {
-        let engine = self.clone();
-        let body = move || run(&engine).unwrap_or_else(|error| engine.fail(error));
-        std::thread::Builder::new().name(name.into()).spawn(body).context("cannot start a thread")
+    pub fn now(&self) -> Millis {
+        (self.clock)()
+    }
+
+    /// Tells the broker how much is free, and gives the most that a copy could write.
+    fn measure_space(&self) -> Result<u64, StoreError> {
+        let (space, reserved) = self.reserve.refill(self.sizes.reserve_after(self.syncer.written().0))?;
+        self.lock().note_space(space, self.sizes.free);
+        Ok(space.free + reserved / 2)
+    }
+
+    fn order(&self, order: Order) {
+        self.core.lock().order = Some(order);
+        self.work.notify_one();
     }
 
     fn fail(&self, error: StoreError) {
-        let mut core = self.core.lock();
-        core.failure.get_or_insert(error);
-        core.snapshot_order = None;
+        self.core.lock().failure.get_or_insert(error);
         self.work.notify_all();
+        self.chores.notify_all();
         self.failed.cancel();
     }
 
@@ -156,27 +216,6 @@ impl Engine {
     }
 }
 
-impl Workers {
-    /// Commits what is staged, saves a last checkpoint, and reports the store's failure if it had one.
-    pub async fn stop(self) -> anyhow::Result<()> {
-        let Self { engine, clock, upkeep: (stop_upkeep, upkeep), committer } = self;
-        clock.abort();
-        let finish = move || {
-            engine.lock().stage_offsets();
-            drop(stop_upkeep);
-            upkeep.join().expect("the upkeep thread panicked");
-            engine.core.lock().stopping = true;
-            engine.work.notify_all();
-            committer.join().expect("the log thread panicked");
-            engine.core.lock().failure.take()
-        };
-        let failure = tokio::task::spawn_blocking(finish).await?;
-        failure
-            .map_or(Ok(()), Err)
-            .context("stopped, because the store failed; all that was acknowledged is kept")
-    }
-}
-
 /// The broker, locked. Whatever it was left with is set in motion when this is dropped.
 pub struct Locked<'a> {
     engine: &'a Engine,
@@ -187,6 +226,14 @@ impl Locked<'_> {
     /// What to wait for before telling a client anything decided so far; `None` if all is committed.
     pub fn ticket(&self) -> Option<Ticket> {
         if self.has_staged() { Some(self.core.open.clone()) } else { self.core.closed.clone() }
+    }
+
+    /// Keeps the permit for sends just staged until they are committed.
+    pub fn admit(&mut self, permit: OwnedSemaphorePermit) {
+        match &mut self.core.admitted {
+            Some(admitted) => admitted.merge(permit),
+            None => self.core.admitted = self.has_staged().then_some(permit),
+        }
     }
 }
 

@@ -1,54 +1,132 @@
-//! The thread that saves checkpoints, and syncs the log when acknowledgements do not.
+//! The thread that saves checkpoints and applies retention.
+//!
+//! A sweep is a checkpoint, then giving back the space of what that checkpoint no longer needs, then
+//! deciding what has expired since. The next sweep frees that.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use apogee_store::{LogPoint, StoreError, Syncer};
+use apogee_store::{Circumstances, Collector, Millis, Position, Snapshot, StoreError};
 
 use super::Engine;
+use super::committer::Order;
 
-/// With `--flush async`, also about the most that a power cut loses.
 const ROUND: Duration = Duration::from_millis(200);
+const SWEEP_MS: u64 = 10_000;
+/// While the disk is short of space.
+const HASTY_SWEEP_MS: u64 = 1000;
 
-/// These two bound what a restart replays.
-const CHECKPOINT_BYTES: u64 = 256 << 20;
-const CHECKPOINT_AGE: Duration = Duration::from_secs(10);
+pub struct Upkeep {
+    collector: Collector,
+    stage: Stage,
+    swept_at: Millis,
+    /// What the next checkpoint must be, if there must be one though nothing more is written.
+    owed: Option<Order>,
+    /// The last sweep left work undone.
+    is_behind: bool,
+    /// The log's end at the last round.
+    written: Position,
+}
 
-/// Runs until `stop`'s sender is dropped, and ends with a checkpoint.
-pub fn run(
-    engine: &Engine,
-    syncer: &Syncer,
-    mut saved: LogPoint,
-    stop: &Receiver<()>,
-) -> Result<(), StoreError> {
-    let mut saved_at = Instant::now();
-    loop {
-        let stopping = stop.recv_timeout(ROUND) != Err(RecvTimeoutError::Timeout);
-        let written = syncer.written();
-        syncer.sync(written)?;
-        let unsaved = written - saved.position;
-        let is_large = unsaved >= CHECKPOINT_BYTES || engine.lock().wants_checkpoint();
-        if stopping || is_large || unsaved > 0 && saved_at.elapsed() >= CHECKPOINT_AGE {
-            let Some(point) = checkpoint(engine, syncer)? else { return Ok(()) };
-            (saved, saved_at) = (point, Instant::now());
+#[derive(PartialEq, Eq)]
+enum Stage {
+    Resting,
+    AwaitingSnapshot,
+    Collecting,
+}
+
+impl Upkeep {
+    pub(super) fn new(collector: Collector, now: Millis) -> Self {
+        let (owed, is_behind, written) = Default::default();
+        Self { collector, stage: Stage::Resting, swept_at: now, owed, is_behind, written }
+    }
+
+    /// Runs until the engine closes, and ends with a checkpoint.
+    pub(super) fn run(mut self, engine: &Engine) -> Result<(), StoreError> {
+        loop {
+            let is_busy = self.step(engine)?;
+            let mut core = engine.core.lock();
+            if !is_busy && core.snapshot.is_none() && !core.closing && core.failure.is_none() {
+                engine.chores.wait_for(&mut core, ROUND);
+            }
+            if core.closing || core.failure.is_some() {
+                break;
+            }
         }
-        if stopping {
-            return Ok(());
+        for is_ordered in [true, false].into_iter().skip((self.stage != Stage::AwaitingSnapshot).into()) {
+            if !is_ordered {
+                engine.order(Order { snapshot: true, in_new_segment: false });
+            }
+            let mut core = engine.core.lock();
+            engine.chores.wait_while(&mut core, |core| core.snapshot.is_none() && core.failure.is_none());
+            let Some(snapshot) = core.snapshot.take() else { break };
+            drop(core);
+            save(engine, snapshot)?;
         }
+        Ok(())
+    }
+
+    /// Does the next piece of work, and says whether another could follow at once.
+    pub fn step(&mut self, engine: &Engine) -> Result<bool, StoreError> {
+        let (room, now, written) = (engine.measure_space()?, engine.now(), engine.syncer.written());
+        let mut core = engine.core.lock();
+        let is_urgent = core.checkpoint_urgency(written, &engine.sizes) > 0;
+        let (is_saved, ends_in_records) = (core.saved == written, core.ends_in_records);
+        let (snapshot, is_short) = (core.snapshot.take(), core.broker.disk_is_short());
+        drop(core);
+
+        match self.stage {
+            Stage::Resting => {
+                // The clock can be set back.
+                let rested_ms = now.0.abs_diff(self.swept_at.0);
+                if is_urgent
+                    || self.is_behind
+                    || rested_ms >= if is_short { HASTY_SWEEP_MS } else { SWEEP_MS }
+                {
+                    let order = self.owed.take().or((!is_saved).then(Order::default));
+                    order.into_iter().for_each(|order| engine.order(Order { snapshot: true, ..order }));
+                    self.stage = if order.is_some() { Stage::AwaitingSnapshot } else { Stage::Collecting };
+                    return Ok(true);
+                }
+                // Damage to the last entry could pass for a torn write, until a later one vouches for it.
+                if std::mem::replace(&mut self.written, written) == written && ends_in_records && !is_saved {
+                    engine.syncer.sync(written)?;
+                    engine.order(Order::default());
+                }
+                return Ok(false);
+            }
+            Stage::AwaitingSnapshot => {
+                let Some(snapshot) = snapshot else { return Ok(false) };
+                save(engine, snapshot)?;
+                self.stage = Stage::Collecting;
+            }
+            Stage::Collecting => {
+                let circumstances = Circumstances { now, is_short, room };
+                if !self.collector.collect(&engine.checkpoints, circumstances)? || is_urgent {
+                    self.expire(engine, circumstances)?;
+                    (self.stage, self.swept_at) = (Stage::Resting, now);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn expire(&mut self, engine: &Engine, circumstances: Circumstances) -> Result<(), StoreError> {
+        let mut expiry = engine.lock().plan_expiry(circumstances.now);
+        expiry.walk(|queue, offset, most| engine.checkpoints.entries(queue, offset, most))?;
+        let is_partial = expiry.is_partial();
+        let has_expired = engine.lock().expire(expiry, circumstances.now);
+        let in_new_segment = self.collector.wants_roll(&engine.checkpoints, circumstances);
+        self.is_behind = is_partial && has_expired;
+        self.owed = (has_expired || in_new_segment).then_some(Order { in_new_segment, snapshot: true });
+        Ok(())
     }
 }
 
-/// Gives `None` if the store has failed.
-fn checkpoint(engine: &Engine, syncer: &Syncer) -> Result<Option<LogPoint>, StoreError> {
-    let (order, delivery) = mpsc::channel();
-    let mut core = engine.core.lock();
-    core.snapshot_order = Some(order).filter(|_| core.failure.is_none());
-    drop(core);
-    engine.work.notify_one();
-    let Ok((point, snapshot)) = delivery.recv() else { return Ok(None) };
-
-    syncer.sync(point.position)?;
-    engine.checkpoints.save(point, &snapshot)?;
-    engine.lock().snapshot_saved(&snapshot);
-    Ok(Some(point))
+fn save(engine: &Engine, mut snapshot: Snapshot) -> Result<(), StoreError> {
+    engine.syncer.sync(snapshot.point.position)?;
+    engine.checkpoints.save(&mut snapshot)?;
+    let mut broker = engine.lock();
+    broker.snapshot_saved(&snapshot);
+    broker.core.saved = snapshot.point.position;
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! What `mqadmin` asks of the broker.
 
-use apogee_broker::{GroupConfig, Permission, ResetTarget, TopicConfig};
-use apogee_store::{Millis, QueueOffset};
+use apogee_broker::{GroupConfig, Permission, ResetTarget, Retention, TopicConfig};
+use apogee_store::{Disk, Millis, QueueOffset};
 use apogee_wire::PROTOCOL_VERSION;
 use apogee_wire::body::{self, GroupList, IntegerKeys, Queue, RuntimeInfo, write_offset_table};
 use apogee_wire::code::response;
@@ -9,30 +9,55 @@ use apogee_wire::code::response;
 use super::reply::{Answer, Failure, Reply};
 use super::session::ColdWork;
 use super::{Link, Request};
+use crate::config::units;
 use crate::engine::now;
 
 pub fn put_topic(link: &Link, request: &Request) -> Answer {
     let fields = &request.header.fields;
     let (name, mut broker) = (fields.text("topic")?, link.engine().lock());
-    let mut by_priority = broker.topic_config(name).is_some_and(|config| config.by_priority);
-    // Every topic takes every kind of message, so only one type changes anything.
-    for attribute in fields.get("attributes").into_iter().flat_map(|attributes| attributes.split(',')) {
-        let unsupported =
-            || Failure::bad_request("message.type is the only topic attribute that is supported".into());
-        by_priority = attribute.strip_prefix("+message.type=").ok_or_else(unsupported)? == "PRIORITY";
-    }
-    let config = TopicConfig {
+    let mut config = TopicConfig {
         read_queues: fields.required("readQueueNums")?,
         write_queues: fields.required("writeQueueNums")?,
         permission: Permission(fields.required("perm")?),
-        by_priority,
+        ..broker.topic_config(name).unwrap_or(TopicConfig::with_queues(0))
     };
+    for attribute in fields.get("attributes").into_iter().flat_map(|attributes| attributes.split(',')) {
+        set_attribute(&mut config, attribute.trim()).map_err(|expected| {
+            Failure::bad_request(format!(
+                "the topic attribute {attribute:?} is not understood; use {expected}"
+            ))
+        })?;
+    }
     broker.put_topic(name, config, now())?;
     Ok(Reply::default())
 }
 
+/// `+name=value` sets one, and `-name` takes it back to its default.
+fn set_attribute(config: &mut TopicConfig, attribute: &str) -> Result<(), &'static str> {
+    const KNOWN: &str =
+        "+retention.time=7d, +retention.bytes=10GiB, +message.type=PRIORITY, or -name to unset one";
+    let (name, value) = match attribute.split_at_checked(1) {
+        Some(("+", setting)) => {
+            setting.split_once('=').map(|(name, value)| (name, Some(value))).ok_or(KNOWN)?
+        }
+        Some(("-", name)) => (name, None),
+        _ => return Err(KNOWN),
+    };
+    let Retention { age_ms, bytes } = &mut config.retention;
+    match name {
+        // Every topic takes every kind of message, so only one type changes anything.
+        "message.type" => config.by_priority = value == Some("PRIORITY"),
+        "retention.time" => *age_ms = value.map(units::age_ms).transpose()?,
+        // RocketMQ's own name, in hours.
+        "reserve.time" => *age_ms = value.filter(|&hours| hours != "-1").map(units::hours_ms).transpose()?,
+        "retention.bytes" => *bytes = value.map(units::bytes).transpose()?,
+        _ => return Err(KNOWN),
+    }
+    Ok(())
+}
+
 pub fn delete_topic(link: &Link, request: &Request) -> Answer {
-    link.engine().lock().delete_topic(request.header.fields.text("topic")?);
+    link.engine().lock().delete_topic(request.header.fields.text("topic")?, now());
     Ok(Reply::default())
 }
 
@@ -82,9 +107,10 @@ pub fn groups_of_topic(link: &Link, request: &Request) -> Answer {
 pub fn runtime_info(link: &Link) -> Answer {
     let now = now();
     let statistics = link.engine().lock().statistics(now);
-    let disk_ratio = (link.front.disk.used_ratio()).map_err(|error| {
+    let space = link.front.disk.space().map_err(|error| {
         Failure::Error(response::SYSTEM_ERROR, format!("cannot measure the disk: {error}"))
     })?;
+    let disk_ratio = 1.0 - space.free as f64 / space.capacity.max(1) as f64;
     let table = [
         ("brokerActive", true.to_string()),
         ("brokerVersion", PROTOCOL_VERSION.to_string()),
@@ -94,6 +120,7 @@ pub fn runtime_info(link: &Link) -> Answer {
         ("getTransferedTps", format!("{:.1}", statistics.delivery_rate)), // As 4.x spells it.
         ("commitLogDiskRatio", format!("{disk_ratio:.4}")),
         ("earliestMessageTimeStamp", statistics.first_stored_at.unwrap_or(now).to_string()),
+        ("unreadMessagesDeleted", statistics.missed.to_string()),
         ("timerCongestNum", statistics.held.to_string()),
         ("timerOffsetBehind", statistics.overdue.to_string()),
         ("timerReadBehind", (statistics.lateness_ms / 1000).to_string()),

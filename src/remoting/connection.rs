@@ -8,11 +8,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::inbox::Inbox;
 use super::session::{Progress, Session};
 use super::{Front, Link, Port};
 
@@ -21,9 +22,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long our last bytes get to reach a client before the socket is closed.
 const FAREWELL: Duration = Duration::from_millis(100);
 
-/// A connection's buffer starts small and doubles while reads fill it.
-const FIRST_READ_BYTES: usize = 4 << 10;
-const USUAL_READ_BYTES: usize = 256 << 10;
+/// How often a connection that holds shared memory must show that it uses it.
+const REVIEW: Duration = Duration::from_millis(500);
 
 pub async fn serve(mut stream: TcpStream, port: Port, front: Arc<Front>, stop: CancellationToken) {
     let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
@@ -33,9 +33,10 @@ pub async fn serve(mut stream: TcpStream, port: Port, front: Arc<Front>, stop: C
         return;
     }
     let (id, mailbox) = front.engine.connect();
+    let mut inbox = Inbox::new(front.budget.requests.clone());
     let mut session = Session::new(Link { front, id, local, peer }, port, mailbox);
-    let ending = converse(&mut stream, &mut session, &stop).await;
-    drop(session);
+    let ending = converse(&mut stream, &mut inbox, &mut session, &stop).await;
+    drop((inbox, session));
 
     match ending {
         Ending::Silent => {}
@@ -58,15 +59,19 @@ enum Ending {
     Silent,
 }
 
-async fn converse(stream: &mut TcpStream, session: &mut Session, stop: &CancellationToken) -> Ending {
-    let mut input = Vec::with_capacity(FIRST_READ_BYTES);
+async fn converse(
+    stream: &mut TcpStream,
+    inbox: &mut Inbox,
+    session: &mut Session,
+    stop: &CancellationToken,
+) -> Ending {
     // Once set, nothing more is read, and the connection ends when all that was read is answered.
     let mut ending = None;
-    let mut heard_at = Instant::now();
+    let (mut heard_at, mut review_at) = (Instant::now(), None);
     let mut timer = pin!(sleep_until(heard_at + IDLE_TIMEOUT));
     let mut stopped = pin!(stop.cancelled());
     loop {
-        let progress = session.advance(&mut input);
+        let progress = session.advance(&mut inbox.bytes);
         write(stream, session);
         match progress {
             Progress::Broken => ending = Some(Ending::Finished),
@@ -81,25 +86,36 @@ async fn converse(stream: &mut TcpStream, session: &mut Session, stop: &Cancella
         {
             return ending;
         }
-        if let Some(deadline) = session.next_deadline().filter(|&deadline| deadline < timer.deadline()) {
-            timer.as_mut().reset(deadline);
-        }
 
         let (reading, writing) =
             (ending.is_none() && progress == Progress::Hungry, !session.unsent().is_empty());
-        make_room(&mut input);
+        if !reading {
+            inbox.leave_queue();
+        }
+        if review_at.is_none() && (inbox.holds_memory() || session.outbox.holds_memory()) {
+            review_at = Some(Instant::now() + REVIEW);
+        }
+        let deadline = session.next_deadline().into_iter().chain(review_at).min();
+        if let Some(deadline) = deadline.filter(|&deadline| deadline < timer.deadline()) {
+            timer.as_mut().reset(deadline);
+        }
         let (mut reader, writer) = stream.split();
         tokio::select! {
             biased;
             () = &mut stopped, if ending.is_none() => {
-                // One-way sends that have arrived are owed a place, though not an answer.
-                input.reserve(USUAL_READ_BYTES);
-                let _ = reader.try_read_buf(&mut input);
+                inbox.read_last(&reader);
                 ending = Some(Ending::Stopping);
             }
             () = &mut timer => {
                 let now = Instant::now();
+                // A client is not to blame for the time that the broker keeps it waiting.
+                let is_held_up = !writing && (!reading || inbox.awaits_memory() || has_unread(stream));
+                heard_at = if is_held_up { now } else { heard_at };
                 if now >= heard_at + IDLE_TIMEOUT {
+                    return Ending::Silent;
+                }
+                if review_at.take_if(|at| *at <= now).is_some() && (inbox.review() && !is_held_up) | session.outbox.review() {
+                    session.complain("closing the connection: it holds memory that others wait for, and barely sends or reads");
                     return Ending::Silent;
                 }
                 session.expire(now);
@@ -107,35 +123,26 @@ async fn converse(stream: &mut TcpStream, session: &mut Session, stop: &Cancella
             }
             () = session.next_event() => {}
             _ = writer.writable(), if writing => {}
-            read = reader.read_buf(&mut input), if reading => match read {
-                Ok(0) | Err(_) => ending = Some(Ending::Finished),
-                Ok(_) => {
-                    heard_at = Instant::now();
-                    if input.len() == input.capacity() && input.len() < USUAL_READ_BYTES {
-                        input.reserve(input.len());
-                    }
-                }
+            read = inbox.read(&mut reader), if reading => match read {
+                Ok(true) => heard_at = Instant::now(),
+                Ok(false) | Err(_) => ending = Some(Ending::Finished),
             },
         }
     }
 }
 
-/// Leaves room to read into, and gives back the memory that a large frame took.
-fn make_room(input: &mut Vec<u8>) {
-    if input.is_empty() {
-        input.shrink_to(USUAL_READ_BYTES);
-    }
-    input.reserve(FIRST_READ_BYTES / 4);
+fn has_unread(stream: &TcpStream) -> bool {
+    rustix::io::ioctl_fionread(stream).is_ok_and(|bytes| bytes > 0)
 }
 
 /// Writes what the socket takes without waiting.
 fn write(stream: &TcpStream, session: &mut Session) {
     while !session.unsent().is_empty() {
         match stream.try_write(session.unsent()) {
-            Ok(count) => session.sent(count),
+            Ok(count) => session.outbox.sent(count),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
             // The client is gone, but requests that it sent first may still be waiting to be read.
-            Err(_) => session.sent(session.unsent().len()),
+            Err(_) => session.outbox.sent(session.unsent().len()),
         }
     }
 }

@@ -18,6 +18,8 @@ pub enum Handling {
     Poll(Box<Poll>),
     /// It may wait for the disk.
     Cold(ColdWork<Answer>),
+    /// Likewise, and its answer may be large.
+    Bulky(ColdWork<Answer>),
     /// It waits for another client.
     Relayed(Pin<Box<dyn Future<Output = Answer> + Send>>),
 }
@@ -28,11 +30,11 @@ pub fn dispatch(
     request: &Request,
     lookups: &mut Lookups,
 ) -> Result<Handling, Failure> {
-    use Handling::{Cold, Done, Poll, Relayed};
+    use Handling::{Bulky, Cold, Done, Poll, Relayed};
     Ok(match request.header.code {
         request::ROUTE => Done(name_server::route(link, request, lookups)?),
         request::CLUSTER => Done(name_server::cluster(link)?),
-        request::LIST_TOPICS => Done(name_server::topics(link)?),
+        request::LIST_TOPICS => Bulky(Box::new(name_server::topics)),
         request::GET_KV => Done(name_server::key_value()?),
         request::DELETE_ROUTE => Done(name_server::delete_route(link, request)?),
         code if port == Port::NameServer => return Err(Failure::unsupported(code, "name server")),
@@ -67,8 +69,8 @@ pub fn dispatch(
         request::MIN_OFFSET => Done(lookup::queue_offset(link, request, |offsets| offsets.start)?),
         request::MAX_OFFSET => Done(lookup::queue_offset(link, request, |offsets| offsets.end)?),
         request::OFFSET_AT_TIME => Cold(lookup::offset_at_time(request)?),
-        request::FIND_BY_KEY => Cold(lookup::by_key(request)?),
-        request::VIEW_MESSAGE => Cold(lookup::message(request)?),
+        request::FIND_BY_KEY => Bulky(lookup::by_key(request)?),
+        request::VIEW_MESSAGE => Bulky(lookup::message(request)?),
 
         request::PUT_TOPIC => Done(admin::put_topic(link, request)?),
         request::DELETE_TOPIC => Done(admin::delete_topic(link, request)?),

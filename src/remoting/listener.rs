@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -16,27 +16,30 @@ pub enum Port {
     Broker,
 }
 
-/// Serves `listener` until `stop`. Each connection holds one of `seats` and is a task of `tasks`.
+/// Serves `listener` until `stop`. Each connection is a task of `tasks`.
 pub async fn listen(
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     port: Port,
     front: Arc<Front>,
-    seats: Arc<Semaphore>,
+
     tasks: TaskTracker,
     stop: CancellationToken,
 ) {
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match (accepted, seats.clone().try_acquire_owned()) {
-            (Ok((stream, _)), Ok(seat)) => {
+        match (accepted, front.budget.seats.try_take(1)) {
+            (Ok((stream, _)), Some(seat)) => {
                 let serving = connection::serve(stream, port, front.clone(), stop.child_token());
+                let failed = front.engine.failed.clone();
                 tasks.spawn(async move {
-                    serving.await;
+                    // Answers that wait for a failed store would wait for ever.
+                    failed.run_until_cancelled(serving).await;
                     drop(seat);
                 });
             }
-            (Ok(_), Err(_)) => front
-                .complaints
-                .log("refusing connections: the limit is reached; raise `ulimit -n`, or add a broker".into()),
+            (Ok(_), None) => front.complaints.log(
+                "refusing connections: the limit is reached; raise `ulimit -n` and --memory, or add a broker"
+                    .into(),
+            ),
             (Err(error), _) => {
                 front.complaints.log(format!("cannot accept a connection: {error}"));
                 // Whatever ran out will not be back at once.

@@ -4,9 +4,12 @@
 //! [`outbox`] keeps each answer back until what it reports is committed.
 
 mod admin;
+mod admission;
+mod budget;
 mod connection;
 mod consumers;
 mod dispatch;
+mod inbox;
 mod listener;
 mod lookup;
 mod name_server;
@@ -29,16 +32,21 @@ use apogee_broker::{Asker, ConnectionId};
 use apogee_store::disk::OsDisk;
 use apogee_wire::{Header, Language};
 
+pub use budget::Budget;
 pub use listener::{Port, listen};
 
 use crate::complaints::Complaints;
 use crate::engine::Engine;
+
+/// Threads for reads that wait for the disk. More would only queue in the device.
+pub const COLD_THREADS: usize = 32;
 
 /// What all connections share.
 pub struct Front {
     pub engine: Arc<Engine>,
     pub disk: Arc<OsDisk>,
     pub address: BrokerAddress,
+    pub budget: Budget,
     pub complaints: Complaints,
 }
 

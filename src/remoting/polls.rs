@@ -10,6 +10,7 @@ use apogee_store::{StoreError, Wait};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::budget::Permit;
 use super::outbox::Outbox;
 use super::reply::{Failure, ReplyTo};
 use super::session::{ColdWork, Warmed};
@@ -20,6 +21,12 @@ use crate::engine::{self, Accepted, ColdError, Records};
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A client has one for each queue that it reads.
 const POLLS_PER_CONNECTION: usize = 100_000;
+
+/// With this many waiting, a connection gets no more than its part of what is spare.
+const MODEST_POLLS: usize = 1024;
+/// The memory of a waiting poll, and what each byte of its own filter adds once that is parsed.
+const POLL_BYTES: usize = 512;
+const BYTES_PER_FILTER_BYTE: usize = 16;
 
 pub enum Query {
     Pull(Pull),
@@ -100,10 +107,13 @@ impl Poll {
         mut self,
         work: impl FnOnce(&Link, &mut Self) -> Result<(), ColdError> + Send + 'static,
     ) -> Step {
-        Step::Cold(Box::new(move |link| match work(link, &mut self) {
-            Ok(()) => Warmed::Poll(Box::new(self)),
-            Err(error) => Warmed::Answer(self.reply_to(), Err(error.into())),
-        }))
+        Step::Cold(
+            0,
+            Box::new(move |link| match work(link, &mut self) {
+                Ok(()) => Warmed::Poll(Box::new(self)),
+                Err(error) => Warmed::Answer(self.reply_to(), Err(error.into())),
+            }),
+        )
     }
 }
 
@@ -113,6 +123,15 @@ impl Outcome {
             Self::Pulled(Pulled { found: Found::Nothing(key), .. }) => Some(*key),
             Self::Pulled(_) => None,
             Self::Popped(popped, _) => popped.wait,
+        }
+    }
+
+    /// Of its messages.
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Pulled(Pulled { found: Found::Messages(spans), .. })
+            | Self::Popped(Popped { spans, .. }, _) => spans.iter().map(|span| span.length as usize).sum(),
+            Self::Pulled(_) => 0,
         }
     }
 
@@ -140,12 +159,13 @@ pub enum Step {
     /// It is answered, or waiting.
     Done,
     Failed(ReplyTo, Failure),
-    Cold(ColdWork<Warmed>),
+    /// With the bytes of answer that it will give.
+    Cold(usize, ColdWork<Warmed>),
 }
 
 #[derive(Default)]
 pub struct Polls {
-    waiting: HashMap<u64, (WatchKey, Poll)>,
+    waiting: HashMap<u64, (WatchKey, Poll, Permit)>,
     deadlines: BTreeSet<(Instant, u64)>,
     runnable: VecDeque<Poll>,
     last_token: u64,
@@ -167,29 +187,49 @@ impl Polls {
                 let text = format!("this connection has its limit of {POLLS_PER_CONNECTION} waiting pulls");
                 return Step::Failed(to, Reason::Full.because(text).into());
             }
+            let (stock, filter) = (&link.front.budget.polls, poll.reading().filter.as_ref());
+            let bytes = POLL_BYTES + filter.map_or(0, |filter| filter.text().len() * BYTES_PER_FILTER_BYTE);
+            let permit = if self.waiting.len() < MODEST_POLLS {
+                stock.try_take(bytes)
+            } else {
+                stock.try_take_spare(bytes)
+            };
+            let Some(permit) = permit else {
+                let text = "waiting pulls fill their share of the broker's memory; raise --memory";
+                return Step::Failed(to, Reason::Full.because(text).into());
+            };
             self.last_token += 1;
             // Under the same lock as the request, so that no message can come between the two.
             broker.watch(key, Watch { connection: link.id, token: self.last_token });
             self.deadlines.insert((deadline, self.last_token));
             self.waiting.insert(
                 self.last_token,
-                (key, Poll { has_waited: true, accepted: Accepted::default(), ..poll }),
+                (key, Poll { has_waited: true, accepted: Accepted::default(), ..poll }, permit),
             );
             return Step::Done;
         }
         let ticket = outcome.is_tentative().then(|| broker.ticket()).flatten();
         drop(broker);
 
-        match outcome.write(link, &poll, Wait::Never, outbox.after(ticket.as_ref())) {
+        let bytes = outcome.bytes();
+        let fits = bytes == 0 || outbox.make_room(bytes);
+        match if fits {
+            outcome.write(link, &poll, Wait::Never, outbox.after(ticket.as_ref()))
+        } else {
+            Ok(false)
+        } {
             Ok(true) => Step::Done,
             Err(error) => Step::Failed(to, error.into()),
-            Ok(false) => Step::Cold(Box::new(move |link| {
-                let mut frame = Vec::new();
-                match outcome.write(link, &poll, Wait::Allowed, &mut frame) {
-                    Ok(_) => Warmed::Frame { frame, is_tentative: ticket.is_some() },
-                    Err(error) => Warmed::Answer(to, Err(error.into())),
-                }
-            })),
+            Ok(false) => Step::Cold(
+                bytes,
+                Box::new(move |link| {
+                    let mut frame = Vec::with_capacity(bytes + 256);
+                    match outcome.write(link, &poll, Wait::Allowed, &mut frame) {
+                        Ok(_) => Warmed::Frame { frame, is_tentative: ticket.is_some() },
+                        Err(error) => Warmed::Answer(to, Err(error.into())),
+                    }
+                }),
+            ),
         }
     }
 
@@ -229,7 +269,7 @@ impl Polls {
     pub fn wake(&mut self, tokens: &[u64]) {
         for token in tokens {
             // A poll can expire while its wake is in the mail.
-            if let Some((_, poll)) = self.waiting.remove(token) {
+            if let Some((_, poll, _)) = self.waiting.remove(token) {
                 self.deadlines.remove(&(poll.deadline.expect("it was waiting"), *token));
                 self.runnable.push_back(poll);
             }
@@ -244,7 +284,7 @@ impl Polls {
     pub fn expire(&mut self, link: &Link, now: Instant) {
         let mut broker = link.engine().lock();
         for (_, token) in self.deadlines.extract_if(..=(now, u64::MAX), |_| true) {
-            let (key, poll) = self.waiting.remove(&token).expect("a deadline has its poll");
+            let (key, poll, _) = self.waiting.remove(&token).expect("a deadline has its poll");
             broker.unwatch(key, Watch { connection: link.id, token });
             self.runnable.push_back(Poll { deadline: None, ..poll });
         }

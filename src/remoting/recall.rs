@@ -39,7 +39,8 @@ pub fn recall(request: &Request) -> Result<ColdWork<Answer>, Failure> {
     Ok(Box::new(move |link| {
         let mut buffer = Vec::new();
         let found = link.engine().reader.record(hold.position, &mut buffer)?;
-        link.engine().lock().recall(&topic, hold, found, now())?;
+        let is_held = link.engine().is_held(found)?;
+        link.engine().lock().recall(&topic, hold, found.filter(|_| is_held), now())?;
         Ok(Reply::default().field("msgId", id))
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use apogee_broker::Reason;
 use apogee_store::message::{OffsetId, properties};
 use apogee_wire::FrameWriter;
 use apogee_wire::code::{request, response};
@@ -27,6 +28,11 @@ pub fn relay(link: &Link, request: &Request) -> Result<impl Future<Output = Answ
     };
     let mailbox = link.engine().mailbox_of(requester).ok_or_else(|| undelivered("is not connected"))?;
 
+    let bytes = reply.body.len() + reply.properties.len();
+    let permit = link.front.budget.requests.stock(bytes).try_take(bytes).ok_or_else(|| {
+        Reason::Full
+            .because("requests and replies under way fill their share of the broker's memory; try again")
+    })?;
     let (body, properties) = (reply.body.to_vec(), reply.properties.to_owned());
     let (flag, sys_flag, born_at, born_host, store_host) =
         (reply.flag, reply.sys_flag, reply.born_at, reply.born_host, reply.store_host);
@@ -46,6 +52,7 @@ pub fn relay(link: &Link, request: &Request) -> Result<impl Future<Output = Answ
             .number("storeTimestamp", now().0)
             .text("storeHost", &store_host.to_string())
             .body(|out| out.extend_from_slice(&body));
+        drop(permit);
     });
     Ok(async move {
         match tokio::time::timeout(PATIENCE, mailbox.relay(write)).await {

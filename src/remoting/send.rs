@@ -10,6 +10,8 @@ use apogee_wire::code::{request, response};
 use apogee_wire::message::{BatchItem, OffsetId, properties};
 use apogee_wire::{FieldError, FrameWriter};
 
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::outbox::Outbox;
 use super::recall::Stub;
 use super::reply::{Failure, ReplyTo};
@@ -173,7 +175,12 @@ impl<'a> Sends<'a> {
     }
 
     /// Stages the run and empties it. If that filled the batch, gives the ticket to wait for.
-    pub fn stage(&mut self, link: &Link, outbox: &mut Outbox) -> Option<Ticket> {
+    pub fn stage(
+        &mut self,
+        link: &Link,
+        outbox: &mut Outbox,
+        admission: Option<OwnedSemaphorePermit>,
+    ) -> Option<Ticket> {
         let now = self.now.take().expect("a send was added");
         let mut broker = link.engine().lock();
         let outcomes: Vec<_> = (self.sends.iter())
@@ -182,6 +189,7 @@ impl<'a> Sends<'a> {
                 broker.send(to, &mut self.drafts[drafts.clone()], now)
             })
             .collect();
+        admission.into_iter().for_each(|permit| broker.admit(permit));
         let (ticket, backlogged) = (broker.ticket(), broker.is_backlogged());
         drop(broker);
 

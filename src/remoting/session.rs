@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use apogee_broker::Reason;
-use apogee_store::Position;
+use apogee_store::Span;
 use apogee_wire::code::{request, response};
 use apogee_wire::{Frame, FrameWriter, Header};
 use foldhash::HashMap;
@@ -12,6 +12,8 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::admission::Admission;
+use super::budget::{FREE_BYTES, Permit};
 use super::dispatch::{Handling, dispatch};
 use super::outbox::Outbox;
 use super::polls::{Poll, Polls, Step};
@@ -25,6 +27,9 @@ const COLD_REQUESTS: usize = 16;
 /// Likewise for another client. These are refused past the limit, not held up: two clients that
 /// reply to each other would otherwise each wait for the other to be read.
 const RELAYED_REQUESTS: usize = 1024;
+
+/// What a lookup is charged before its answer is known.
+const BULKY_BYTES: usize = 8 << 20;
 
 /// Work that may wait for the disk, and so runs off the network threads.
 pub type ColdWork<T> = Box<dyn FnOnce(&Link) -> T + Send>;
@@ -55,17 +60,18 @@ pub struct Session {
     link: Link,
     port: Port,
     mailbox: Arc<Mailbox>,
-    outbox: Outbox,
+    pub outbox: Outbox,
     polls: Polls,
     lookups: name_server::Lookups,
     /// Transactions to ask this client about.
-    checks: BTreeSet<Position>,
+    checks: BTreeSet<Span>,
     /// Requests that we sent on behalf of other connections, by their ids.
     relayed: HashMap<i32, oneshot::Sender<bool>>,
     last_relay: i32,
     /// Requests of this client that wait for another.
     relaying: JoinSet<(ReplyTo, Answer)>,
-    cold: JoinSet<Warmed>,
+    cold: JoinSet<(Warmed, Option<Permit>)>,
+    admission: Admission,
     /// The open batch was full; nothing more is taken in until it is committed.
     backlog: Option<Ticket>,
     broken: bool,
@@ -73,7 +79,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(link: Link, port: Port, mailbox: Arc<Mailbox>) -> Self {
-        let outbox = Outbox::new(link.store_host(), link.engine().settings.clone());
+        let outbox =
+            Outbox::new(link.front.budget.answers.clone(), link.store_host(), link.engine().settings.clone());
         let (polls, cold) = (Polls::default(), JoinSet::new());
         Self {
             link,
@@ -87,13 +94,21 @@ impl Session {
             last_relay: 0,
             relaying: JoinSet::new(),
             cold,
+            admission: Admission::default(),
             backlog: None,
             broken: false,
         }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.outbox.has_room() && self.cold.len() < COLD_REQUESTS && self.backlog.is_none()
+    pub fn has_room(&mut self) -> bool {
+        self.outbox.has_room()
+            && self.cold.len() < COLD_REQUESTS
+            && self.backlog.is_none()
+            && !self.admission.is_waiting()
+    }
+
+    pub fn complain(&self, text: &str) {
+        self.link.complain(text);
     }
 
     /// Whether everything is answered and sent, apart from pulls that wait for messages.
@@ -103,10 +118,6 @@ impl Session {
 
     pub fn unsent(&self) -> &[u8] {
         self.outbox.unsent()
-    }
-
-    pub fn sent(&mut self, count: usize) {
-        self.outbox.sent(count);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -122,13 +133,13 @@ impl Session {
         let has_room = self.has_room();
         let awaited = self.outbox.next_ticket().or(self.backlog.as_ref()).cloned();
         tokio::select! {
-                    biased;
-                    () = async { awaited.as_ref().expect("checked").committed().await }, if awaited.is_some() => {}
-                    mail = self.mailbox.receive(), if has_room => self.deliver(mail),
-                    Some(warmed) = self.cold.join_next() => self.resume(warmed.expect("cold work is never cancelled")),
-                    Some(Ok((to, answer))) = self.relaying.join_next() => self.answer(to, answer),
-        else => std::future::pending().await,
-                }
+            biased;
+            () = async { awaited.as_ref().expect("checked").committed().await }, if awaited.is_some() => {}
+            () = self.admission.turn() => {}
+            mail = self.mailbox.receive(), if has_room => self.deliver(mail),
+            Some(done) = self.cold.join_next() => self.resume(done.expect("cold work is never cancelled")),
+            Some(Ok((to, answer))) = self.relaying.join_next() => self.answer(to, answer),
+        }
     }
 
     fn deliver(&mut self, Mail { woken, probed, rebalances, checks, relays }: Mail) {
@@ -150,11 +161,12 @@ impl Session {
         }
     }
 
-    fn resume(&mut self, warmed: Warmed) {
+    fn resume(&mut self, (warmed, permit): (Warmed, Option<Permit>)) {
         match warmed {
-            Warmed::Answer(to, answer) => self.answer(to, answer),
+            Warmed::Answer(to, answer) => self.answer_under(permit, to, answer),
             Warmed::Frame { frame, is_tentative } => {
                 let ticket = is_tentative.then(|| self.link.engine().lock().ticket()).flatten();
+                self.outbox.cover(ticket.as_ref(), permit);
                 self.outbox.after(ticket.as_ref()).extend_from_slice(&frame);
             }
             Warmed::Poll(poll) => self.polls.retry(*poll),
@@ -168,12 +180,15 @@ impl Session {
         // Checks leave half the room to this client's own requests, among them its answers.
         while self.has_room()
             && self.cold.len() < COLD_REQUESTS / 2
-            && let Some(position) = self.checks.pop_first()
+            && let Some(Span { position, length }) = self.checks.pop_first()
         {
-            self.spawn(Box::new(move |link| match transactions::check(link, position) {
-                Ok(frame) => Warmed::Frame { frame, is_tentative: false },
-                Err(error) => Warmed::Answer(ReplyTo(None), Err(error.into())),
-            }));
+            self.spawn(
+                length as usize,
+                Box::new(move |link| match transactions::check(link, position) {
+                    Ok(frame) => Warmed::Frame { frame, is_tentative: false },
+                    Err(error) => Warmed::Answer(ReplyTo(None), Err(error.into())),
+                }),
+            );
         }
 
         let mut rest = &input[..];
@@ -199,6 +214,10 @@ impl Session {
                 }
             };
             if self.port == Port::Broker && Sends::accepts(&request) {
+                if !self.admission.admits(self.link.engine(), before.len(), self.outbox.awaits_commit()) {
+                    rest = before;
+                    break Progress::Stalled;
+                }
                 if let Err(failure) = sends.add(&self.link, &request) {
                     self.answer(ReplyTo::of(&request), Err(failure));
                 }
@@ -211,6 +230,7 @@ impl Session {
             }
         };
         self.stage(&mut sends);
+        self.admission.end_turn();
         let handled = input.len() - rest.len();
         input.drain(..handled);
         if progress == Progress::Hungry && !self.has_room() { Progress::Stalled } else { progress }
@@ -218,7 +238,7 @@ impl Session {
 
     fn stage(&mut self, sends: &mut Sends) {
         if !sends.is_empty() {
-            self.backlog = sends.stage(&self.link, &mut self.outbox);
+            self.backlog = sends.stage(&self.link, &mut self.outbox, self.admission.take_permit());
         }
     }
 
@@ -234,7 +254,10 @@ impl Session {
             Err(failure) => self.answer(to, Err(failure)),
             Ok(Handling::Done(reply)) => self.answer(to, Ok(reply)),
             Ok(Handling::Poll(poll)) => self.run_poll(*poll),
-            Ok(Handling::Cold(work)) => self.spawn(Box::new(move |link| Warmed::Answer(to, work(link)))),
+            Ok(Handling::Cold(work)) => self.spawn(0, Box::new(move |link| Warmed::Answer(to, work(link)))),
+            Ok(Handling::Bulky(work)) => {
+                self.spawn(BULKY_BYTES, Box::new(move |link| Warmed::Answer(to, work(link))))
+            }
             Ok(Handling::Relayed(answer)) if self.relaying.len() < RELAYED_REQUESTS => {
                 self.relaying.spawn(async move { (to, answer.await) });
             }
@@ -251,17 +274,30 @@ impl Session {
         match self.polls.run(&self.link, poll, &mut self.outbox) {
             Step::Done => {}
             Step::Failed(to, failure) => self.answer(to, Err(failure)),
-            Step::Cold(work) => self.spawn(work),
+            Step::Cold(bytes, work) => self.spawn(bytes, work),
         }
     }
 
-    fn spawn(&mut self, work: ColdWork<Warmed>) {
+    /// The work waits its turn for the memory of its answer, which comes to about `bytes`.
+    fn spawn(&mut self, bytes: usize, work: ColdWork<Warmed>) {
         let link = self.link.clone();
-        self.cold.spawn_blocking(move || work(&link));
+        let stock = (bytes > FREE_BYTES).then(|| link.front.budget.answers.stock(bytes));
+        match stock.map(|stock| stock.try_take(bytes).ok_or_else(|| stock.take(bytes))).transpose() {
+            Ok(permit) => self.cold.spawn_blocking(move || (work(&link), permit)),
+            Err(turn) => self.cold.spawn(async move {
+                let permit = turn.await;
+                let warmed = tokio::task::spawn_blocking(move || work(&link)).await;
+                (warmed.expect("cold work is never cancelled"), Some(permit))
+            }),
+        };
+    }
+
+    fn answer(&mut self, to: ReplyTo, answer: Answer) {
+        self.answer_under(None, to, answer);
     }
 
     /// Any answer may reflect staged decisions, so it waits for all of them to be committed.
-    fn answer(&mut self, to: ReplyTo, answer: Answer) {
+    fn answer_under(&mut self, permit: Option<Permit>, to: ReplyTo, answer: Answer) {
         if let Err(Failure::HangUp(text)) = &answer {
             self.link.complain(format_args!(
                 "closing the connection, so that the client keeps its message: {text}"
@@ -275,6 +311,7 @@ impl Session {
             self.backlog.clone_from(&ticket);
         }
         drop(broker);
+        self.outbox.cover(ticket.as_ref(), permit.filter(|_| to.0.is_some()));
         to.write(&self.link, answer, self.outbox.after(ticket.as_ref()));
     }
 

@@ -37,7 +37,8 @@ pub fn end(request: &Request) -> Result<(Position, ColdWork<Answer>), Failure> {
 /// The request that asks about a transaction, or nothing if that has been decided meanwhile. This can block.
 pub fn check(link: &Link, position: Position) -> Result<Vec<u8>, StoreError> {
     let (mut buffer, mut frame) = (Vec::new(), Vec::new());
-    if let Content::Message(_, half) = link.engine().reader.known_record(position, &mut buffer)?.content
+    if let Some(Content::Message(_, half)) =
+        link.engine().surviving_record(position, &mut buffer)?.map(|it| it.content)
         && link.engine().lock().count_check(position)
     {
         let offset_id = OffsetId::new(half.store_host, position.0);

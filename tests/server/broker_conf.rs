@@ -11,18 +11,19 @@ fn read(file: impl AsRef<[u8]>) -> Result<(Config, Vec<String>), String> {
 }
 
 #[test]
-fn the_stock_file_changes_nothing_and_says_so() {
+fn the_stock_file_changes_only_retention_and_says_so() {
     let stock = "brokerClusterName = DefaultCluster\nbrokerName = broker-a\nbrokerId = 0\ndeleteWhen = 04\n\
         fileReservedTime = 48\nbrokerRole = ASYNC_MASTER\nflushDiskType = ASYNC_FLUSH\n";
     let (config, notices) =
         read(format!("{stock}sendMessageThreadPoolNums=16\nuseEpollNativeSelector=true\nbrokerNmae=x"))
             .unwrap();
-    assert_eq!(config, Config::new("data".into()));
+    let settings = Settings { retention_ms: 48 * 3_600_000, ..Settings::default() };
+    assert_eq!(config, Config { settings, ..Config::new("data".into()) });
     assert_eq!(
         notices,
         [
             "flushDiskType=ASYNC_FLUSH does not turn fsync off; only --flush async does",
-            "ignored, since Apogee never deletes messages: deleteWhen, fileReservedTime",
+            "ignored, since messages expire at any hour and are never deleted early to make room: deleteWhen",
             "ignored as JVM and thread-pool tuning: sendMessageThreadPoolNums, useEpollNativeSelector",
             "ignored as unknown to Apogee: brokerNmae",
         ]

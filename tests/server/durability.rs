@@ -70,7 +70,7 @@ async fn every_acknowledged_message_is_at_its_offset_after_kills_under_load() {
             assert!(round != 3 || server.terminate().success());
         }
         load.assert_kept(&Server::start(directory.path(), &[])).await;
-        std::fs::remove_file(directory.path().join("checkpoint.redb")).unwrap();
+        std::fs::remove_file(directory.path().join("index.redb")).unwrap();
         load.assert_kept(&Server::start(directory.path(), &[])).await;
     }
 }

@@ -4,6 +4,7 @@
 //! or adding a variant anywhere but last, changes the format.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use apogee_store::message::Message;
@@ -11,10 +12,10 @@ use apogee_store::{Envelope, Millis, QueueKey, QueueOffset, Span, TopicId};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Filter;
 use crate::leases::{Leases, Terms};
 use crate::locks::Lock;
 use crate::resets::PendingReset;
+use crate::{Filter, Retention};
 
 /// RocketMQ's permission bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,7 @@ pub struct TopicConfig {
     pub permission: Permission,
     /// Each queue is a level of priority, and POP serves the highest first.
     pub by_priority: bool,
+    pub retention: Retention,
 }
 
 impl TopicConfig {
@@ -56,7 +58,12 @@ impl TopicConfig {
             write_queues: queues,
             permission: Permission::READ_WRITE,
             by_priority: false,
+            retention: Retention { age_ms: None, bytes: None },
         }
+    }
+
+    pub(crate) fn queues(&self) -> u32 {
+        self.read_queues.max(self.write_queues)
     }
 }
 
@@ -104,6 +111,10 @@ pub(crate) struct Group {
     pub lease_alarms: HashMap<QueueKey, Millis>,
     /// The topics that it is assigned to POP, not to pull.
     pub pop_topics: BTreeSet<Arc<str>>,
+    /// It may have been seen a little later.
+    pub seen_at: Millis,
+    /// Messages that were deleted before it had read them.
+    pub missed: u64,
 }
 
 /// A queue as clients know it, which outlasts the deletion of its topic.
@@ -111,7 +122,8 @@ pub(crate) type QueueName = (Arc<str>, u32);
 
 impl Group {
     fn change_leases(&mut self, queue: QueueKey, change: impl FnOnce(&mut Leases)) {
-        let leases = self.leases.entry(queue).or_default();
+        let next = || self.offsets.get(&queue).copied().unwrap_or_default();
+        let leases = self.leases.entry(queue).or_insert_with(|| Leases::from(next()));
         change(leases);
         self.offsets.insert(queue, leases.done_until());
         if leases.by_offset.is_empty() {
@@ -217,6 +229,27 @@ pub(crate) enum Fact {
         queue: QueueKey,
         offset: QueueOffset,
     },
+    Seen {
+        group: Arc<str>,
+        at: Millis,
+    },
+    /// These queues now start later.
+    Expired {
+        starts: Vec<(QueueKey, QueueOffset)>,
+    },
+    /// Messages were deleted that this group had not read, or that had no group.
+    Missed {
+        group: Option<Arc<str>>,
+        count: u64,
+    },
+}
+
+/// Since the last checkpoint, which is when the indexes on disk follow.
+#[derive(Debug, Default)]
+pub(crate) struct Unsaved {
+    pub deleted_topics: Vec<TopicId>,
+    pub trims: HashMap<QueueKey, QueueOffset>,
+    pub fact_bytes: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -224,26 +257,30 @@ pub(crate) struct Catalog {
     pub topics: HashMap<Arc<str>, Topic>,
     pub groups: HashMap<Arc<str>, Group>,
     pub last_topic_id: TopicId,
-    /// Since the last checkpoint, which is when their indexes go.
+    /// Of all topics.
+    pub queue_count: u64,
+    /// The sum of all [`Fact::Missed`].
+    pub missed: u64,
     #[serde(skip)]
-    pub deleted_topics: Vec<TopicId>,
+    pub unsaved: Unsaved,
 }
 
 impl Catalog {
-    /// The same code runs when a fact is decided and when it is replayed.
+    /// After a repair any earlier fact may be lost, so none is taken for granted.
     pub fn apply(&mut self, fact: Fact) {
         match fact {
             Fact::Topic { name, topic } => {
                 self.last_topic_id = self.last_topic_id.max(topic.id);
-                self.topics.insert(name, topic);
+                let before = self.topics.insert(name, topic).map_or(0, |before| before.config.queues());
+                self.queue_count = self.queue_count + u64::from(topic.config.queues()) - u64::from(before);
             }
-            Fact::Group { name, config } => self.groups.entry(name).or_default().config = config,
+            Fact::Group { name, config } => self.group(name).config = config,
             Fact::Subscription { group, topic, subscription } => {
-                self.groups.entry(group).or_default().subscriptions.insert(topic, subscription);
+                self.group(group).subscriptions.insert(topic, subscription);
             }
-            Fact::Offsets { group, offsets } => self.group_mut(&group).offsets.extend(offsets),
+            Fact::Offsets { group, offsets } => self.group(group).offsets.extend(offsets),
             Fact::Member { group, client_id, present } => {
-                let group = self.group_mut(&group);
+                let group = self.group(group);
                 if present {
                     group.members.insert(client_id)
                 } else {
@@ -255,23 +292,26 @@ impl Catalog {
             }
             Fact::TopicDeleted { name } => self.delete_topic(&name),
             Fact::Lock { group, queue, owner } => {
-                let locks = &mut self.group_mut(&group).locks;
+                let locks = &mut self.group(group).locks;
                 match owner {
                     Some(owner) => locks.insert(queue, Lock { owner, renewed_at: None, wanted: false }),
                     None => locks.remove(&queue),
                 };
             }
             Fact::Reset { group, topic: name, offsets } => {
-                let (topic, group) = (self.topics[&name], self.group_mut(&group));
+                let (Some(&topic), group) = (self.topics.get(&name), self.groups.entry(group).or_default())
+                else {
+                    return;
+                };
                 for (queue, offset) in offsets {
                     group.leases.remove(&topic.queue(queue));
                     group.offsets.insert(topic.queue(queue), offset);
                     group.await_reset((name.clone(), queue), offset);
                 }
             }
-            Fact::ResetFollowed { group, queue } => drop(self.group_mut(&group).resets.remove(&queue)),
+            Fact::ResetFollowed { group, queue } => drop(self.group(group).resets.remove(&queue)),
             Fact::PopMode { group, topic, pops } => {
-                let topics = &mut self.group_mut(&group).pop_topics;
+                let topics = &mut self.group(group).pop_topics;
                 if pops {
                     topics.insert(topic)
                 } else {
@@ -279,20 +319,47 @@ impl Catalog {
                 };
             }
             Fact::Leased { group, queue, next, messages, terms, is_delivery } => {
-                self.group_mut(&group).change_leases(queue, |leases| {
+                self.group(group).change_leases(queue, |leases| {
                     leases.next = next;
                     leases.grant(messages, &terms, is_delivery);
                 });
             }
             Fact::LeaseEnded { group, queue, offset } => {
-                self.group_mut(&group).change_leases(queue, |leases| leases.remove(offset))
+                self.group(group).change_leases(queue, |leases| leases.remove(offset..offset + 1))
+            }
+            Fact::Seen { group, at } => self.group(group).seen_at = at,
+            Fact::Expired { starts } => {
+                self.end_leases(
+                    &starts.iter().map(|&(queue, start)| (queue, QueueOffset(0)..start)).collect::<Vec<_>>(),
+                );
+                self.unsaved.trims.extend(starts);
+            }
+            Fact::Missed { group, count } => {
+                self.missed += count;
+                group.into_iter().for_each(|group| self.group(group).missed += count);
+            }
+        }
+    }
+
+    fn group(&mut self, name: Arc<str>) -> &mut Group {
+        self.groups.entry(name).or_default()
+    }
+
+    /// The messages at these offsets are gone.
+    pub fn end_leases(&mut self, gone: &[(QueueKey, Range<QueueOffset>)]) {
+        for group in self.groups.values_mut().filter(|group| !group.leases.is_empty()) {
+            for (queue, offsets) in gone {
+                if group.leases.contains_key(queue) {
+                    group.change_leases(*queue, |leases| leases.remove(offsets.clone()));
+                }
             }
         }
     }
 
     fn delete_topic(&mut self, name: &Arc<str>) {
-        let topic = self.topics.remove(name).expect("only a topic that exists is deleted");
-        self.deleted_topics.push(topic.id);
+        let Some(topic) = self.topics.remove(name) else { return };
+        self.queue_count -= u64::from(topic.config.queues());
+        self.unsaved.deleted_topics.push(topic.id);
         for group in self.groups.values_mut() {
             group.offsets.retain(|queue, _| queue.topic != topic.id);
             group.leases.retain(|queue, _| queue.topic != topic.id);

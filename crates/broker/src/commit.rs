@@ -5,18 +5,19 @@
 //! 3. Once the entry is committed, [`Broker::apply`] shows its messages to consumers.
 //!
 //! After a restart, [`Broker::restore`] starts from a checkpoint and [`Broker::replay`] takes each
-//! later entry.
+//! later record.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use apogee_store::message::Message;
 use apogee_store::{
-    Batch, Content, Entry, Envelope, Hold, IndexEntry, Millis, Placement, QueueIndex, QueueKey, QueueOffset,
-    Record, Snapshot, Span, TopicId,
+    Batch, Checkpoint, Content, Entry, Envelope, IndexEntry, LogPoint, Millis, Pin, Placement, QueueKey,
+    QueueOffset, Record, Replayed, Snapshot, Span,
 };
 use foldhash::HashMap;
 
-use crate::catalog::{Catalog, Fact};
+use crate::catalog::{Catalog, Fact, Unsaved};
 use crate::holds::Holds;
 use crate::transactions::{Transactions, is_half};
 use crate::{Broker, Decision, Settings, WatchKey, limits};
@@ -28,7 +29,7 @@ pub(crate) struct Staging {
     /// The next offset of each queue written since the start. The index knows the others'.
     pub next_offsets: HashMap<QueueKey, QueueOffset>,
     /// Group offsets that moved. However often one moves, a batch records it once.
-    pub moved_offsets: HashMap<Arc<str>, HashMap<QueueKey, QueueOffset>>,
+    pub moved_offsets: BTreeMap<Arc<str>, BTreeMap<QueueKey, QueueOffset>>,
     turn: u32,
     /// Store times never go back, even when the clock does, so a queue can be searched by time.
     pub last_stored_at: Millis,
@@ -49,56 +50,68 @@ pub struct StateError(#[from] postcard::Error);
 /// The first half of a checkpoint: the catalog as of the batch just closed.
 pub struct CatalogSnapshot {
     state: Vec<u8>,
-    deleted_topics: Vec<TopicId>,
+    unsaved: Unsaved,
 }
 
 impl Broker {
-    pub fn restore(
-        settings: Arc<Settings>,
-        state: Option<&[u8]>,
-        index: QueueIndex,
-    ) -> Result<Self, StateError> {
-        let (catalog, last_stored_at, first_stored_at, holds, transactions): (
-            Catalog,
-            _,
-            _,
-            Holds,
-            Transactions,
-        ) = state.map(postcard::from_bytes).transpose()?.unwrap_or_default();
-        Ok(Self {
+    pub fn restore(settings: Arc<Settings>, checkpoint: Checkpoint) -> Result<Self, StateError> {
+        let Checkpoint { base, is_indexed, index } = checkpoint;
+        let state = Some(&base.state[..]).filter(|state| !state.is_empty());
+        let (catalog, last_stored_at, holds, transactions): (Catalog, _, Holds, Transactions) =
+            state.map(postcard::from_bytes).transpose()?.unwrap_or_default();
+        let mut broker = Self {
             settings,
             catalog,
             staging: Staging { last_stored_at, ..Staging::default() },
             index,
             keys: Default::default(),
+            pins: Vec::new(),
+            unsaved_messages: 0,
+            saved_state_bytes: base.state.len() as u64,
             holds: holds.after_restart(),
             transactions,
+            rebuild: None,
             started_at: Millis::default(),
+            space: Default::default(),
+            unreported: Default::default(),
             alarms: Default::default(),
             producers: Default::default(),
             findings: Default::default(),
             members: Default::default(),
             watches: Default::default(),
-            meters: crate::meter::Meters::since(first_stored_at),
+            meters: Default::default(),
             reunions: Default::default(),
             events: Vec::new(),
             stopping: false,
-        })
+        };
+        if !is_indexed {
+            broker.begin_rebuild(&base);
+        }
+        Ok(broker)
     }
 
-    /// Takes in an entry that this broker did not stage.
-    pub fn replay(&mut self, entry: &Entry) -> Result<(), StateError> {
-        for record in entry.records() {
-            match record.content {
-                Content::Fact(fact) => self.catalog.apply(postcard::from_bytes(fact)?),
-                _ => self.follow(record),
+    /// Takes in what this broker did not stage.
+    pub fn replay(&mut self, replayed: Replayed) -> Result<(), StateError> {
+        let record = match replayed {
+            Replayed::Record(record) => record,
+            Replayed::Reached(point) => {
+                self.advance_rebuild(point.position);
+                return Ok(());
             }
+        };
+        let is_before_base = self.advance_rebuild(record.span.position);
+        match record.content {
+            Content::Fact(_) if is_before_base => {}
+            Content::Fact(fact) => self.enact(postcard::from_bytes(fact)?),
+            _ if self.rebuild.is_some() => self.refollow(record, is_before_base),
+            _ => self.follow(record),
         }
         Ok(())
     }
 
     /// Call this once the log is replayed, before any request.
     pub fn start(&mut self, now: Millis) {
+        assert!(self.rebuild.is_none());
         self.started_at = now;
         self.begin_reunions(now);
         self.resume_transactions();
@@ -113,29 +126,32 @@ impl Broker {
     }
 
     fn follow(&mut self, record: Record) {
-        match record.content {
-            Content::Message(envelope, message) => self.place(record.span, envelope, &message),
-            Content::Dropped(hold) if is_half(hold.due) => {
-                self.close_transaction(hold.position, Decision::Rollback)
-            }
-            Content::Dropped(hold) => self.holds.end(hold),
-            Content::Fact(_) => {}
+        self.follow_hold(&record);
+        if let Content::Message(envelope, message) = &record.content {
+            self.follow_message(record.span, *envelope, message);
         }
     }
 
-    fn place(&mut self, span: Span, envelope: Envelope, message: &Message) {
+    pub(crate) fn follow_hold(&mut self, record: &Record) {
+        let Some((hold, begins)) = record.hold() else { return };
+        self.pins.extend(Pin::of(record));
+        match (&record.content, begins, is_half(hold.due)) {
+            (Content::Message(_, half), true, true) => self.open_transaction(record.span, half),
+            (Content::Message(..), false, true) => self.close_transaction(hold.position, Decision::Commit),
+            (_, _, true) => self.close_transaction(hold.position, Decision::Rollback),
+            (_, true, false) => self.holds.add(hold),
+            (Content::Message(..), false, false) => self.holds.release(hold),
+            (_, false, false) => self.holds.end(hold),
+        }
+    }
+
+    pub(crate) fn follow_message(&mut self, span: Span, envelope: Envelope, message: &Message) {
         let stored_at = Millis(message.stored_at_ms);
         self.staging.last_stored_at = self.staging.last_stored_at.max(stored_at);
-        self.meters.first_stored_at.get_or_insert(stored_at);
+        self.unsaved_messages += 1;
         self.index_keys(span.position, envelope, message);
-        match envelope.placement {
-            Placement::Held { due } if is_half(due) => return self.open_transaction(span.position, message),
-            Placement::Held { due } => return self.holds.add(Hold { due, position: span.position }),
-            Placement::Released(hold) if is_half(hold.due) => {
-                self.close_transaction(hold.position, Decision::Commit)
-            }
-            Placement::Released(hold) => self.holds.release(hold),
-            Placement::Queued => {}
+        if let Placement::Held { .. } = envelope.placement {
+            return;
         }
         let queue = QueueKey { topic: envelope.topic, queue: message.queue };
         self.index.push(
@@ -150,7 +166,22 @@ impl Broker {
     pub(crate) fn decide(&mut self, fact: Fact) {
         // Offsets that moved before this fact must be replayed before it.
         self.stage_offsets();
-        self.staging.batch.push_fact(&encode(&fact, Vec::with_capacity(64)));
+        let bytes = encode(&fact, Vec::with_capacity(64));
+        self.catalog.unsaved.fact_bytes += bytes.len() as u64;
+        self.staging.batch.push_fact(&bytes);
+        self.enact(fact);
+    }
+
+    /// The same code runs when a fact is decided and when it is replayed.
+    fn enact(&mut self, fact: Fact) {
+        if let Fact::Expired { starts } = &fact {
+            for &(queue, start) in starts {
+                if self.rebuild.is_some() {
+                    self.leave_holes(queue, start, self.staging.last_stored_at);
+                }
+                self.index.trim(queue, start);
+            }
+        }
         self.catalog.apply(fact);
     }
 
@@ -164,9 +195,10 @@ impl Broker {
         self.staging.batch.size() >= limits::BATCH_BYTES
     }
 
-    /// Whether the indexes hold so much in memory that a checkpoint should take it now.
-    pub fn wants_checkpoint(&self) -> bool {
-        self.keys.count() >= limits::UNSAVED_KEYS
+    /// How many times over the memory that no checkpoint has yet calls for one.
+    pub fn checkpoint_urgency(&self) -> u64 {
+        let entries = self.keys.count().max(self.unsaved_messages) / limits::UNSAVED_ENTRIES;
+        (entries as u64).max(self.catalog.unsaved.fact_bytes / (self.settings.state_bytes / 2).max(1))
     }
 
     /// Swaps the open batch for `empty`, whose memory the next one reuses.
@@ -179,23 +211,32 @@ impl Broker {
     /// Call this right after [`Self::close_batch`], when the catalog is exactly that batch's.
     pub fn snapshot_catalog(&mut self) -> CatalogSnapshot {
         assert!(!self.has_staged() && self.staging.moved_offsets.is_empty());
-        let deleted_topics = std::mem::take(&mut self.catalog.deleted_topics);
-        CatalogSnapshot { state: encode(&self.catalog, Vec::new()), deleted_topics }
+        let unsaved = std::mem::take(&mut self.catalog.unsaved);
+        CatalogSnapshot { state: encode(&self.catalog, Vec::new()), unsaved }
     }
 
-    /// Call this right after applying the batch at which `catalog` was taken.
-    pub fn snapshot(&mut self, CatalogSnapshot { state, deleted_topics }: CatalogSnapshot) -> Snapshot {
-        self.index.remove_topics(&deleted_topics);
-        let shelves = self.holds.shelve();
-        let rest =
-            (self.staging.last_stored_at, self.meters.first_stored_at, &self.holds, &self.transactions);
-        Snapshot {
-            state: encode(&rest, state),
-            index: self.index.snapshot(),
+    /// Call this right after applying the batch at which `catalog` was taken, which ends at `point`.
+    pub fn snapshot(&mut self, catalog: CatalogSnapshot, point: LogPoint, now: Millis) -> Snapshot {
+        let CatalogSnapshot { state, unsaved: Unsaved { trims, deleted_topics, .. } } = catalog;
+        let mut snapshot = Snapshot {
+            point,
+            taken_at: now,
+            index: self.index.snapshot(&trims, deleted_topics),
             keys: self.keys.clone(),
-            shelves,
-            deleted_topics,
+            shelves: self.holds.shelve(),
+            pins: std::mem::take(&mut self.pins),
+            undecided: self.transactions.spans().collect(),
+            ..Snapshot::default()
+        };
+        // Midway through a rebuild, the state and the indexes are of different moments.
+        if self.rebuild.is_none() {
+            snapshot.state = encode(&(self.staging.last_stored_at, &self.holds, &self.transactions), state);
+            snapshot.pending_from = self.holds.first_due().map_or(now, |due| due.min(now));
+            snapshot.spare_ms = self.settings.retention_ms;
+            self.saved_state_bytes = snapshot.state.len() as u64;
         }
+        self.unsaved_messages = 0;
+        snapshot
     }
 
     /// Frees the memory of what a checkpoint now holds.

@@ -17,8 +17,10 @@ impl Broker {
             None if self.catalog.groups.len() >= limits::GROUPS => {
                 refuse!(Full, "this broker has its limit of {} groups; put {name} on another", limits::GROUPS)
             }
-            _ => self.decide(Fact::Group { name: name.into(), config }),
+            None => self.check_state_room(0)?,
+            Some(_) => {}
         }
+        self.decide(Fact::Group { name: name.into(), config });
         self.review_leases(&name.into());
         Ok(())
     }
@@ -73,6 +75,7 @@ impl Broker {
                 )
             }
             None => {
+                self.check_state_room(0)?;
                 if let Some(&unread @ Topic { first_subscribed_at: None, .. }) =
                     self.catalog.topics.get(topic)
                 {

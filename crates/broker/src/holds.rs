@@ -9,7 +9,7 @@ use std::sync::Arc;
 use apogee_store::{Hold, Millis, ShelfChanges, ShelfId};
 use serde::{Deserialize, Serialize};
 
-/// With its checksum a full one just fits a 16 KiB page of the database.
+/// A full one just fits a 16 KiB page of the database.
 const SHELF_HOLDS: usize = 1000;
 /// A checkpoint leaves at least this many in memory.
 const KEPT_HOLDS: usize = 8192;
@@ -40,6 +40,20 @@ impl Holds {
     pub fn after_restart(mut self) -> Self {
         self.waiting.append(&mut self.ending);
         self
+    }
+
+    /// Forgets every hold, for a rebuild to find them again. Gives those that were pending in memory, and
+    /// those that had ended on a shelf.
+    pub fn clear(&mut self) -> (BTreeSet<Hold>, BTreeSet<Hold>) {
+        let Self { waiting, ended, .. } =
+            std::mem::replace(self, Self { reached: self.reached, ..Self::default() });
+        (waiting, ended)
+    }
+
+    /// No hold that is due earlier is pending.
+    pub fn first_due(&self) -> Option<Millis> {
+        let firsts = [self.waiting.first().copied(), self.ending.first().copied(), self.first_shelved()];
+        firsts.into_iter().flatten().map(|hold| hold.due).min()
     }
 
     /// Recalled messages on shelves count until they would have been due.

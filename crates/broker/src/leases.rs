@@ -4,6 +4,7 @@
 //! again once that runs out. It leaves the table only by an ack or into the dead letters.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use apogee_store::{Millis, QueueKey, QueueOffset, Span};
@@ -48,6 +49,10 @@ pub(crate) struct Terms {
 }
 
 impl Leases {
+    pub fn from(next: QueueOffset) -> Self {
+        Self { next, ..Self::default() }
+    }
+
     pub fn grant(&mut self, messages: Vec<(QueueOffset, Span)>, terms: &Terms, is_delivery: bool) {
         for (offset, span) in messages {
             let fresh =
@@ -57,15 +62,17 @@ impl Leases {
                 self.by_expiry.remove(&(lease.terms.until, offset));
                 lease.terms = terms.clone();
             }
-            lease.deliveries += u32::from(is_delivery);
+            lease.deliveries = (lease.deliveries + u32::from(is_delivery)).max(1);
             lease.first_granted_at = lease.first_granted_at.min(terms.granted_at);
             self.by_expiry.insert((terms.until, offset));
             self.reviewed = self.reviewed.min(terms.until);
         }
     }
 
-    pub fn remove(&mut self, offset: QueueOffset) {
-        self.by_offset.remove(&offset).map(|lease| self.by_expiry.remove(&(lease.terms.until, offset)));
+    pub fn remove(&mut self, offsets: Range<QueueOffset>) {
+        for (offset, lease) in self.by_offset.extract_if(offsets, |_, _| true) {
+            self.by_expiry.remove(&(lease.terms.until, offset));
+        }
     }
 
     /// The group's offset: all before it is done with.

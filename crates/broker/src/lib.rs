@@ -24,13 +24,17 @@ mod offsets;
 mod pop;
 mod producers;
 mod pull;
+mod readers;
+mod rebuild;
 mod resets;
+mod retention;
 mod retry;
 mod reunion;
 mod scan;
 mod schedule;
 mod send;
 mod settings;
+mod space;
 mod timers;
 mod topics;
 mod transactions;
@@ -39,7 +43,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use apogee_store::{Millis, Position, QueueIndex, RecentKeys};
+use apogee_store::{Millis, Pin, QueueIndex, RecentKeys, Span};
 
 pub use assignment::Assignment;
 pub use catalog::{GroupConfig, Permission, Role, StartPolicy, TopicConfig};
@@ -53,12 +57,15 @@ pub use members::{ConnectionId, Consumer};
 pub use meter::Statistics;
 pub use pop::{Pop, Popped};
 pub use pull::{Found, Pull, Pulled};
+pub use rebuild::Losses;
 pub use resets::ResetTarget;
+pub use retention::{Expiry, Retention};
 pub use retry::SendBack;
 pub use scan::{Detour, Inquiry, Reading, Verdicts};
 pub use schedule::Errand;
 pub use send::{Destination, Draft, Sent, Submission};
 pub use settings::{DelayLevels, Settings};
+pub use space::Thresholds;
 pub use topics::Asker;
 pub use transactions::Decision;
 pub use watch::{Watch, WatchKey};
@@ -73,11 +80,17 @@ pub struct Broker {
     // Follows the log: it includes only what is committed.
     index: QueueIndex,
     keys: RecentKeys,
+    pins: Vec<Pin>,
+    unsaved_messages: usize,
+    saved_state_bytes: u64,
     holds: holds::Holds,
     transactions: transactions::Transactions,
 
     // Lost on a restart.
+    rebuild: Option<rebuild::Rebuild>,
     started_at: Millis,
+    space: space::SpaceState,
+    unreported: readers::Unreported,
     alarms: schedule::Alarms,
     members: members::Members,
     producers: producers::Producers,
@@ -99,7 +112,7 @@ pub enum Event {
     /// Answer the waiting pulls now. A client that is alive will show it by pulling again.
     Probe { connection: ConnectionId },
     /// This producer should be asked to decide the transaction. See [`Broker::count_check`].
-    CheckTransaction { connection: ConnectionId, position: Position },
+    CheckTransaction { connection: ConnectionId, half: Span },
 }
 
 impl Event {
@@ -115,9 +128,5 @@ impl Event {
 impl Broker {
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
         self.events.drain(..)
-    }
-
-    pub fn statistics(&self, now: Millis) -> Statistics {
-        self.meters.read(now, self.holds.len(), self.holds.overdue(now))
     }
 }

@@ -40,5 +40,5 @@ pub const SCANNED_PER_PULL: u64 = 32_768;
 
 /// Once the open batch is this big, senders wait for the disk.
 pub const BATCH_BYTES: usize = 8 << 20;
-/// Each message has one or two, so this bounds the memory of a stream of small messages or timers.
-pub const UNSAVED_KEYS: usize = 400_000;
+/// Messages, or keys. This bounds the memory of a stream of small messages or timers.
+pub const UNSAVED_ENTRIES: usize = 400_000;

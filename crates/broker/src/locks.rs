@@ -50,6 +50,9 @@ impl Broker {
                 limits::CLIENT_ID_BYTES
             );
         }
+        if !locks.contains_key(&queue) {
+            self.check_state_room(0)?;
+        }
         let (owned, expiry) =
             locks.get(&queue).map_or((false, now), |lock| (&*lock.owner == client_id, self.expiry(lock)));
         let granted = owned || expiry <= now;

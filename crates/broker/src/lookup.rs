@@ -83,6 +83,12 @@ impl Broker {
         self.keys.find(search.hash)
     }
 
+    /// Whether a match is still in its queue. The key index can outlast that.
+    pub fn still_has(&self, search: &KeySearch, message: &Message) -> bool {
+        let queue = QueueKey { topic: search.topic, queue: message.queue };
+        self.index.offsets(queue).contains(&QueueOffset(message.queue_offset))
+    }
+
     /// The queued message at a position that a client named. `found` is whatever the log had there,
     /// which could be bytes inside a body; only the index can vouch for it.
     pub(crate) fn confirm_queued<'a>(
@@ -98,14 +104,14 @@ impl Broker {
                 .index
                 .entries(queue, QueueOffset(message.queue_offset))?
                 .first()
-                .is_some_and(|entry| entry.span() == span)
+                .is_some_and(|entry| entry.span() == Some(span))
             {
                 return Ok((envelope, message));
             }
         }
         refuse!(
             NoMessage,
-            "no message begins at log position {position}; use the position that came with the message"
+            "no message begins at log position {position}; it has expired, or that is not the position that came with it"
         )
     }
 

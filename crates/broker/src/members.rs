@@ -81,6 +81,10 @@ impl Members {
         self.consumer(group, connection).or_else(last_to_pull).map(|consumer| consumer.client_id.clone())
     }
 
+    pub fn note_reader(&mut self, group: &str, queue: QueueKey, connection: ConnectionId) {
+        self.roster_mut(group).map(|roster| roster.readers.insert(queue, connection));
+    }
+
     pub fn note_burial(&mut self, group: &str, queue: QueueKey, until: QueueOffset) {
         self.roster_mut(group).map(|roster| roster.buried_until.insert(queue, until));
     }
@@ -101,6 +105,7 @@ impl Broker {
         self.introduce(connection, &consumer.client_id)?;
         consumer.filters.keys().try_for_each(|topic| names::check_topic(topic))?;
         self.use_group(group)?;
+        self.note_seen(group, now);
         let group: Arc<str> = group.into();
         let changed = self.members.consumer(&group, connection) != Some(&consumer);
         if changed {

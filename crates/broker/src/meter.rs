@@ -2,6 +2,8 @@
 
 use apogee_store::Millis;
 
+use crate::Broker;
+
 const WINDOW_SECONDS: u64 = 10;
 
 /// Rates are messages a second over the last ten whole seconds.
@@ -16,7 +18,10 @@ pub struct Statistics {
     /// Those of them that are past due.
     pub overdue: usize,
     pub lateness_ms: u64,
+    /// Of the oldest message in any queue.
     pub first_stored_at: Option<Millis>,
+    /// Messages deleted unread, ever. One counts for each group that was still to read it.
+    pub missed: u64,
 }
 
 #[derive(Default)]
@@ -25,24 +30,23 @@ pub(crate) struct Meters {
     pub delivered: Meter,
     pub held: Meter,
     pub released: Meter,
-    pub first_stored_at: Option<Millis>,
 }
 
-impl Meters {
-    pub fn since(first_stored_at: Option<Millis>) -> Self {
-        Self { first_stored_at, ..Self::default() }
-    }
-
-    pub fn read(&self, now: Millis, held: usize, (overdue, lateness_ms): (usize, u64)) -> Statistics {
+impl Broker {
+    pub fn statistics(&self, now: Millis) -> Statistics {
+        let (Meters { received, delivered, held, released }, (overdue, lateness_ms)) =
+            (&self.meters, self.holds.overdue(now));
+        let queues = self.index.summaries().filter(|(_, summary, _)| summary.start < summary.end);
         Statistics {
-            receive_rate: self.received.rate(now),
-            delivery_rate: self.delivered.rate(now),
-            hold_rate: self.held.rate(now),
-            release_rate: self.released.rate(now),
-            held,
+            receive_rate: received.rate(now),
+            delivery_rate: delivered.rate(now),
+            hold_rate: held.rate(now),
+            release_rate: released.rate(now),
+            held: self.holds.len(),
             overdue,
             lateness_ms,
-            first_stored_at: self.first_stored_at,
+            first_stored_at: queues.map(|(_, summary, _)| summary.first_stored_at).min(),
+            missed: self.catalog.missed,
         }
     }
 }

@@ -30,9 +30,13 @@ pub fn retrying_group(topic: &str) -> Option<&str> {
     topic.strip_prefix(RETRY_PREFIX)
 }
 
+pub fn holds_dead_letters(topic: &str) -> bool {
+    topic.starts_with(DEAD_LETTER_PREFIX)
+}
+
 /// Whether the broker itself makes this topic for a group.
 pub fn belongs_to_a_group(topic: &str) -> bool {
-    topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX)
+    topic.starts_with(RETRY_PREFIX) || holds_dead_letters(topic)
 }
 
 pub fn check_topic(name: &str) -> Result<(), Refusal> {

@@ -33,10 +33,10 @@ impl Broker {
     ///
     /// This never refuses: some clients take any error for "no offset" and skip the whole backlog.
     pub fn resume_offset(&self, group: &str, name: &str, queue: u32, now: Millis) -> Option<QueueOffset> {
-        if let Some(offset) = self.committed_offset(group, name, queue) {
-            return Some(offset);
-        }
         let start = self.queue_offsets(name, queue).start;
+        if let Some(offset) = self.committed_offset(group, name, queue) {
+            return Some(offset.max(start));
+        }
         let Some(topic) = self.catalog.topics.get(name) else {
             return self.promised(name, Asker::Impatient).map(|_| start);
         };
@@ -49,7 +49,7 @@ impl Broker {
             // The queue came after the group did, so all that is in it was meant for the group.
             Some((_, None)) => Some(start),
             Some((Role::Push(StartPolicy::First), _)) => Some(start),
-            Some((Role::Push(StartPolicy::Last), Some(&last))) => Some(last),
+            Some((Role::Push(StartPolicy::Last), Some(&last))) => Some(last.max(start)),
             Some((Role::Push(StartPolicy::Timestamp), _)) => None,
             Some((Role::Pull | Role::Broadcast, _)) | None => self.is_new(topic, now).then_some(start),
         }
@@ -81,22 +81,33 @@ impl Broker {
         if self.awaits_reset(group, topic, queue) {
             refuse!(Superseded, "the offset was reset, and stays so until the consumer has pulled again");
         }
-        self.move_offset(group, key, offset, now);
-        Ok(())
+        self.note_seen(group, now);
+        self.move_offset(group, key, offset, now)
     }
 
-    pub(crate) fn move_offset(&mut self, group: &str, queue: QueueKey, offset: QueueOffset, now: Millis) {
-        let offsets = &mut self.catalog.group_mut(group).offsets;
-        if offsets.insert(queue, offset) == Some(offset) {
-            return;
+    pub(crate) fn move_offset(
+        &mut self,
+        group: &str,
+        queue: QueueKey,
+        offset: QueueOffset,
+        now: Millis,
+    ) -> Result<(), Refusal> {
+        match self.catalog.group_mut(group).offsets.get_mut(&queue) {
+            Some(known) if *known == offset => return Ok(()),
+            Some(known) => *known = offset,
+            None => {
+                self.check_state_room(0)?;
+                self.catalog.group_mut(group).offsets.insert(queue, offset);
+            }
         }
         let moved = &mut self.staging.moved_offsets;
         if let Some(offsets) = moved.get_mut(group) {
             offsets.insert(queue, offset);
-            return;
+        } else {
+            moved.entry(group.into()).or_default().insert(queue, offset);
+            self.alarms.set_within(now, LAZY_COMMIT_MS, Alarm::StageOffsets);
         }
-        moved.entry(group.into()).or_default().insert(queue, offset);
-        self.alarms.set_within(now, LAZY_COMMIT_MS, Alarm::StageOffsets);
+        Ok(())
     }
 
     /// Puts the offsets that moved into the open batch now, for a client that waits to hear so.

@@ -43,7 +43,7 @@ impl Broker {
     pub fn pop(&mut self, pop: &mut Pop, now: Millis) -> Result<Popped, Detour> {
         check_invisible_time(pop.invisible_ms)?;
         let mut popped = Popped { granted_at: now, ..Popped::default() };
-        let topic = self.admit_reading(&pop.reading, pop.queue)?;
+        let topic = self.admit_reading(&pop.reading, pop.queue, now)?;
         let Some(topic) = topic.filter(|_| !self.must_hear_from_members(&pop.reading)) else {
             return Ok(Popped { wait: Some(WatchKey::Change), ..popped });
         };
@@ -94,7 +94,7 @@ impl Broker {
                 self.resume_offset(group, &reading.topic, number, now).unwrap_or(stored.end)
             }
         };
-        let start = known.unwrap_or_else(first).min(stored.end);
+        let start = known.unwrap_or_else(first).clamp(stored.start, stored.end);
         let outstanding = leases.map_or(0, |leases| leases.by_offset.len());
         let Some(mut room) = reading.room_after(&popped.spans) else { return Ok(true) };
 
@@ -103,7 +103,9 @@ impl Broker {
             .take_while(|(_, lease)| room.take(lease.span))
             .map(|(offset, lease)| (offset, lease.span))
             .collect();
-        room.messages = room.messages.min(limits::LEASES_PER_QUEUE.saturating_sub(outstanding));
+        // One lease to a queue is little memory, and keeps the queue moving.
+        let most = if self.state_has_room(0) { limits::LEASES_PER_QUEUE } else { 1 };
+        room.messages = room.messages.min(most.saturating_sub(outstanding));
         let (mut next, mut more) = (start, false);
         if room.messages > 0 && !(*ordered && outstanding > 0) {
             match self.scan(reading, queue, start, room, *ordered) {

@@ -44,7 +44,7 @@ pub enum Found {
 impl Broker {
     pub fn pull(&mut self, pull: &mut Pull, now: Millis) -> Result<Pulled, Detour> {
         let Reading { group, topic: name, connection, .. } = &pull.reading;
-        let topic = self.admit_reading(&pull.reading, Some(pull.queue))?;
+        let topic = self.admit_reading(&pull.reading, Some(pull.queue), now)?;
         let stored = self.queue_offsets(name, pull.queue);
         let answer =
             |found, next, is_tentative| Ok(Pulled { found, next, stored: stored.clone(), is_tentative });
@@ -53,9 +53,10 @@ impl Broker {
         }
         let queue = topic.map(|topic| topic.queue(pull.queue));
         if let Some(queue) = queue {
+            self.members.note_reader(group, queue, *connection);
             self.note_pull(*connection, group, queue);
             if let Some(offset) = pull.commit.take() {
-                self.move_offset(group, queue, offset, now);
+                self.move_offset(group, queue, offset, now)?;
             }
         }
         let start = pull.offset.unwrap_or_default().clamp(stored.start, stored.end);

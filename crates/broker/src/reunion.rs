@@ -47,7 +47,8 @@ impl Broker {
     }
 
     /// From now on a closed connection is our doing, and its client is still remembered as a member.
-    pub fn begin_stopping(&mut self) {
+    pub fn begin_stopping(&mut self, now: Millis) {
+        self.report_unread(now);
         self.stopping = true;
     }
 
@@ -65,9 +66,6 @@ impl Broker {
     }
 
     pub(crate) fn note_pull(&mut self, connection: ConnectionId, group: &str, queue: QueueKey) {
-        if let Some(roster) = self.members.roster_mut(group) {
-            roster.readers.insert(queue, connection);
-        }
         if let Some(reunion) = self.reunions.get_mut(group) {
             reunion.attended.insert(queue);
             reunion.strangers.insert(connection);

@@ -1,6 +1,6 @@
 //! What pulls and POPs share: who may read, and which of a queue's next messages they get.
 
-use apogee_store::{IndexEntry, PageMiss, QueueKey, QueueOffset, Span};
+use apogee_store::{IndexEntry, Millis, PageMiss, QueueKey, QueueOffset, Span};
 
 use crate::catalog::{Subscription, Topic};
 use crate::error::refuse;
@@ -78,6 +78,7 @@ impl Audience {
 #[derive(Debug)]
 pub struct Inquiry {
     audience: Audience,
+    /// None is a hole.
     entries: Vec<IndexEntry>,
     /// Once this many more are wanted, the rest need not be read.
     enough: usize,
@@ -88,7 +89,7 @@ impl Inquiry {
     /// The next messages to show, in order; none when it has seen enough.
     pub fn next_spans(&self) -> Vec<Span> {
         let count = if self.enough == 0 { 0 } else { self.enough.max(32) };
-        self.entries[self.verdicts.each.len()..].iter().take(count).map(IndexEntry::span).collect()
+        self.entries[self.verdicts.each.len()..].iter().take(count).filter_map(IndexEntry::span).collect()
     }
 
     /// Says whether the reader wants the message.
@@ -140,9 +141,11 @@ impl Broker {
         &mut self,
         reading: &Reading,
         queue: Option<u32>,
+        now: Millis,
     ) -> Result<Option<Topic>, Refusal> {
         let Reading { group, topic: name, .. } = reading;
         let config = self.use_group(group)?;
+        self.note_seen(group, now);
         if !config.may_consume {
             refuse!(Forbidden, "group {group} is paused; run `mqadmin updateSubGroup -g '{group}' -s true`");
         }
@@ -215,7 +218,16 @@ impl Broker {
             let Some(known) = reading.verdicts.as_ref().filter(|it| (it.queue, it.start) == (queue, start))
             else {
                 let entries = self.index.entries(queue, start).map_err(Detour::LoadPage)?;
-                let entries = entries[..entries.len().min(JUDGED_AT_ONCE)].to_vec();
+                let holes = entries.iter().take_while(|entry| entry.span().is_none()).count() as u64;
+                if holes > 0 {
+                    return Ok(Wanted { picks: Vec::new(), next: start + holes, blocked: false });
+                }
+                let entries = entries
+                    .iter()
+                    .take(JUDGED_AT_ONCE)
+                    .take_while(|it| it.span().is_some())
+                    .copied()
+                    .collect();
                 let verdicts = Verdicts { queue, start, each: Vec::new() };
                 return Err(Detour::Judge(Box::new(Inquiry {
                     audience,
@@ -243,17 +255,21 @@ impl Broker {
             };
             for entry in entries.iter().take((end - wanted.next) as usize) {
                 let offset = wanted.next;
+                let Some(span) = entry.span() else {
+                    wanted.next = offset + 1;
+                    continue;
+                };
                 match verdicts
                     .map_or_else(|| audience.verdict(entry, ""), |each| each[(offset - start) as usize])
                 {
-                    Verdict::Wanted if room.take(entry.span()) => wanted.picks.push((offset, entry.span())),
+                    Verdict::Wanted if room.take(span) => wanted.picks.push((offset, span)),
                     Verdict::Wanted => break 'scan,
                     Verdict::Stray if offset < buried_until => {}
                     Verdict::Stray if ordered || strays.len() == BURIED_AT_ONCE => {
                         wanted.blocked = ordered;
                         break 'scan;
                     }
-                    Verdict::Stray => strays.push((offset, entry.span().position)),
+                    Verdict::Stray => strays.push((offset, span.position)),
                     Verdict::Unwanted => {}
                 }
                 wanted.next = offset + 1;

@@ -19,6 +19,7 @@ pub(crate) enum Alarm {
     StageOffsets,
     ExpireMembers,
     EndReunions,
+    ReportUnread,
     Rebalance(Arc<str>),
     ExpireLeases(Arc<str>, QueueKey),
     CheckTransaction(Position),
@@ -26,7 +27,7 @@ pub(crate) enum Alarm {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Errand {
-    /// Read the hold's record, and hand it to [`Broker::release`].
+    /// Read the hold's record, and hand it to [`Broker::release`], or `None` if retention has removed it.
     Release(Hold),
     /// Read the shelf, and hand it to [`Broker::unshelve`].
     Unshelve(ShelfId),
@@ -58,7 +59,12 @@ impl Alarms {
 
 impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.holds.next_deadline().into_iter().chain(self.alarms.next()).min()
+        self.holds
+            .next_deadline()
+            .filter(|_| !self.space.timers_wait)
+            .into_iter()
+            .chain(self.alarms.next())
+            .min()
     }
 
     /// The errands must be run before the next tick.
@@ -72,13 +78,16 @@ impl Broker {
                 Alarm::StageOffsets => self.stage_offsets(),
                 Alarm::ExpireMembers => self.expire_members(now),
                 Alarm::EndReunions => self.end_reunions(),
+                Alarm::ReportUnread => self.report_unread(now),
                 Alarm::Rebalance(group) => self.ask_to_rebalance(&group),
                 Alarm::ExpireLeases(group, queue) => errands.extend(self.expire_leases(&group, queue, now)),
                 Alarm::CheckTransaction(position) => self.check_transaction(position, now),
             }
         }
-        errands.extend(self.holds.shelf_due(now).map(Errand::Unshelve));
-        errands.extend(self.holds.take_due(now, WORK_PER_TICK).into_iter().map(Errand::Release));
+        if !self.space.timers_wait {
+            errands.extend(self.holds.shelf_due(now).map(Errand::Unshelve));
+            errands.extend(self.holds.take_due(now, WORK_PER_TICK).into_iter().map(Errand::Release));
+        }
         errands
     }
 

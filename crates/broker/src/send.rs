@@ -4,12 +4,12 @@ use std::net::SocketAddrV4;
 use std::ops::Range;
 
 use apogee_store::message::{Message, Payload, properties, sys_flag};
-use apogee_store::{Envelope, Millis, Placement, QueueKey, QueueOffset, Slot};
+use apogee_store::{Envelope, Hold, Millis, Placement, QueueKey, QueueOffset, Slot};
 
 use crate::catalog::Topic;
 use crate::error::refuse;
 use crate::timers::{self, Delay};
-use crate::transactions::{UNDECIDED, is_half};
+use crate::transactions::is_half;
 use crate::{Asker, Broker, ConnectionId, Refusal, Settings, filter, limits, names};
 
 /// A message as its producer gave it.
@@ -106,7 +106,7 @@ impl<'a> Draft<'a> {
             (true, Some(_)) => {
                 refuse!(BadMessage, "a transactional message cannot be delayed; remove its delay")
             }
-            (true, None) => Some(UNDECIDED),
+            (true, None) => Some(Hold::UNDECIDED),
             (false, due) => due,
         };
 
@@ -150,6 +150,7 @@ impl Broker {
                     )?;
                 }
                 if draft.due.is_some_and(is_half) {
+                    self.check_state_room(0)?;
                     let group =
                         properties::get(&draft.properties, properties::PRODUCER_GROUP).unwrap_or_default();
                     self.register_producer(to.connection, group, now)?;
@@ -166,10 +167,11 @@ impl Broker {
             _ => {}
         }
         self.check_broker_writable(to.topic)?;
+        self.check_disk()?;
         let topic = self.topic_for_send(to.topic, to.queues_if_new, to.asker, now)?;
         self.check_writable(to.topic, &topic)?;
         // As RocketMQ does, allow for routes that date from before the write queues were reduced.
-        let count = topic.config.write_queues.max(topic.config.read_queues);
+        let count = topic.config.queues();
         if let Some(queue) = to.queue.filter(|&queue| queue >= count) {
             refuse!(
                 BadArgument,

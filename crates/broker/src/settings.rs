@@ -18,6 +18,10 @@ pub struct Settings {
     pub auto_created_queues: u32,
     pub max_body_bytes: usize,
     pub delay_levels: DelayLevels,
+    /// How long messages are kept, in a topic that does not say.
+    pub retention_ms: u64,
+    /// The most that the state may come to as a checkpoint encodes it. In memory it is several times that.
+    pub state_bytes: u64,
     /// How long after its first subscriber a topic is still read from its start by new groups.
     pub new_topic_period_ms: u64,
     /// How long a transaction may be undecided before its producers are asked, and then between checks.
@@ -43,6 +47,8 @@ impl Default for Settings {
             delay_levels: "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h"
                 .parse()
                 .expect("valid levels"),
+            retention_ms: 72 * 3_600_000,
+            state_bytes: 128 << 20,
             new_topic_period_ms: 3_600_000,
             first_check_ms: 6000,
             check_interval_ms: 30_000,

@@ -50,8 +50,10 @@ impl Delay<'_> {
 }
 
 impl Broker {
-    /// Stages the held message in `record` for its queue, unless its topic has been deleted.
-    pub fn release(&mut self, hold: Hold, record: Record, now: Millis) {
+    /// Stages the held message in `record` for its queue, unless its topic has been deleted. Only then
+    /// can retention have removed the record.
+    pub fn release(&mut self, hold: Hold, record: Option<Record>, now: Millis) {
+        let Some(record) = record else { return self.staging.batch.push_dropped(hold) };
         let Content::Message(envelope, message) = record.content else { panic!("a hold names no message") };
         assert_eq!(
             (record.span.position, envelope.placement),
@@ -77,7 +79,8 @@ impl Broker {
         }
     }
 
-    /// Cancels a delayed message. `found` is what the log has at the hold's position.
+    /// Cancels a delayed message. `found` is the held message at the hold's position, if the index vouches
+    /// for one.
     pub fn recall(
         &mut self,
         topic: &str,

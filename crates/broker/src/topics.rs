@@ -4,6 +4,7 @@ use apogee_store::{Millis, QueueKey, TopicId};
 
 use crate::catalog::{Fact, Topic};
 use crate::error::{quoted, refuse};
+use crate::readers::Deletion;
 use crate::{Broker, Permission, Refusal, TopicConfig, WatchKey, limits, names};
 
 /// The queues that every client asks a new topic to have, unless it is told otherwise.
@@ -21,7 +22,7 @@ pub enum Asker {
 impl Broker {
     /// Creates the topic or changes it. Queues beyond a reduced count keep their messages.
     pub fn put_topic(&mut self, name: &str, config: TopicConfig, now: Millis) -> Result<(), Refusal> {
-        if config.read_queues.max(config.write_queues) > limits::QUEUES_PER_TOPIC {
+        if config.queues() > limits::QUEUES_PER_TOPIC {
             refuse!(BadArgument, "a topic can have at most {} queues", limits::QUEUES_PER_TOPIC);
         }
         if config.permission.0 > 7 {
@@ -33,15 +34,29 @@ impl Broker {
         }
         match self.catalog.topics.get(name) {
             Some(topic) if topic.config == config => {}
-            Some(&topic) => self.decide(Fact::Topic { name: name.into(), topic: Topic { config, ..topic } }),
+            Some(&topic) => {
+                if let Some(more @ 1..) = config.queues().checked_sub(topic.config.queues()) {
+                    self.check_state_room(more)?;
+                }
+                self.decide(Fact::Topic { name: name.into(), topic: Topic { config, ..topic } });
+            }
             None => drop(self.create_topic(name, config, now)?),
         }
         Ok(())
     }
 
     /// Its messages, timers, offsets and leases go with it. Deleting a missing topic does nothing.
-    pub fn delete_topic(&mut self, name: &str) {
+    pub fn delete_topic(&mut self, name: &str, now: Millis) {
         if let Some(topic) = self.catalog.topics.get(name).map(|topic| topic.id) {
+            let queues = self.index.summaries().filter(|(queue, ..)| queue.topic == topic);
+            let ends: Vec<_> = queues.map(|(queue, summary, _)| (queue, summary.end)).collect();
+            self.count_unread(
+                &self.readers(|it| it == topic),
+                &name.into(),
+                &ends,
+                Deletion::TopicDeleted,
+                now,
+            );
             self.decide(Fact::TopicDeleted { name: name.into() });
             self.staging.next_offsets.retain(|queue, _| queue.topic != topic);
             self.wake_all();
@@ -71,6 +86,10 @@ impl Broker {
         }
         if self.catalog.topics.len() >= limits::TOPICS {
             refuse!(Full, "this broker has its limit of {} topics; put {name} on another", limits::TOPICS);
+        }
+        // Without its own topics, a group could not get past a message that fails.
+        if !names::belongs_to_a_group(name) || config.queues() > 1 {
+            self.check_state_room(config.queues())?;
         }
         // A group's own topics are created before anyone can have subscribed.
         let waiting: Vec<_> = match names::retrying_group(name) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use apogee_store::message::{Message, properties, sys_flag};
-use apogee_store::{Content, Hold, Millis, Position, Record};
+use apogee_store::{Content, Hold, Millis, Position, Record, Span};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -13,13 +13,11 @@ use crate::error::{quoted, refuse};
 use crate::schedule::Alarm;
 use crate::{Broker, Event, Refusal, timers};
 
-pub(crate) const UNDECIDED: Millis = Millis(u64::MAX);
-
 /// Enough to tell a late commit from a repeated one for as long as checks can be in flight.
 const REMEMBERED_ROLLBACKS: usize = 65_536;
 
 pub(crate) fn is_half(due: Millis) -> bool {
-    due == UNDECIDED
+    due == Hold::UNDECIDED
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +37,8 @@ pub(crate) struct Transactions {
 
 #[derive(Serialize, Deserialize)]
 struct Transaction {
+    /// Of the half message's record.
+    length: u32,
     group: Arc<str>,
     check_at: Millis,
     /// Checks that reached a producer. A crash can forget the latest, which only allows more.
@@ -53,6 +53,20 @@ impl Transactions {
         self.open.len()
     }
 
+    pub fn is_open(&self, position: Position) -> bool {
+        self.open.contains_key(&position)
+    }
+
+    /// Of the half messages, ascending.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        self.open.iter().map(|(&position, it)| Span { position, length: it.length })
+    }
+
+    /// Its half message is lost.
+    pub fn forget(&mut self, position: Position) {
+        self.open.remove(&position);
+    }
+
     fn may_have_forgotten(&self, position: Position) -> bool {
         self.rolled_back.len() == REMEMBERED_ROLLBACKS
             && self.rolled_back.first().is_some_and(|&first| position < first)
@@ -60,7 +74,7 @@ impl Transactions {
 }
 
 impl Broker {
-    pub(crate) fn open_transaction(&mut self, position: Position, half: &Message) {
+    pub(crate) fn open_transaction(&mut self, Span { position, length }: Span, half: &Message) {
         let property = |name| properties::get(half.properties, name);
         let asked =
             timers::number(properties::CHECK_AFTER_SECONDS, property(properties::CHECK_AFTER_SECONDS));
@@ -68,7 +82,9 @@ impl Broker {
             asked.ok().flatten().filter(|&seconds| seconds > 0).map(|seconds| seconds.saturating_mul(1000));
         let check_at = Millis(half.stored_at_ms) + wait_ms.unwrap_or(self.settings.first_check_ms);
         let group = property(properties::PRODUCER_GROUP).unwrap_or_default().into();
-        self.transactions.open.insert(position, Transaction { group, check_at, checks: 0, decision: None });
+        self.transactions
+            .open
+            .insert(position, Transaction { length, group, check_at, checks: 0, decision: None });
         self.alarms.set(check_at, Alarm::CheckTransaction(position));
     }
 
@@ -129,7 +145,7 @@ impl Broker {
             None => Some(Decision::Commit),
         };
 
-        let hold = Hold { due: UNDECIDED, position };
+        let hold = Hold { due: Hold::UNDECIDED, position };
         match (earlier, decision) {
             (None, Decision::Rollback) => self.staging.batch.push_dropped(hold),
             (None, Decision::Commit) => {
@@ -171,7 +187,10 @@ impl Broker {
         } else if let Some(connection) =
             self.producers.any_of(&transaction.group, transaction.checks as usize)
         {
-            self.events.push(Event::CheckTransaction { connection, position });
+            self.events.push(Event::CheckTransaction {
+                connection,
+                half: Span { position, length: transaction.length },
+            });
             transaction.check_at = now + self.settings.check_interval_ms;
             self.alarms.set(transaction.check_at, Alarm::CheckTransaction(position));
         } else {
@@ -189,6 +208,10 @@ impl Broker {
         for position in self.transactions.orphans.remove(group).unwrap_or_default() {
             self.check_transaction(position, now);
         }
+    }
+
+    pub fn undecided_transactions(&self) -> impl Iterator<Item = Position> {
+        self.transactions.open.keys().copied()
     }
 
     /// The transactions that have had all their checks, with their producer groups.

@@ -22,6 +22,12 @@ pub(crate) struct KeyEntry {
     pub position: U64,
 }
 
+impl KeyEntry {
+    pub fn position(&self) -> Position {
+        Position(self.position.get())
+    }
+}
+
 /// The keys stored since the last checkpoint, in the log's order. [`crate::Checkpoints`] has the rest.
 #[derive(Debug, Clone, Default)]
 pub struct RecentKeys {
@@ -33,6 +39,10 @@ pub struct RecentKeys {
 impl RecentKeys {
     pub fn push(&mut self, hash: KeyHash, position: Position, stored_at: Millis) {
         self.entries.push(KeyEntry { hash: hash.0.into(), position: position.0.into() });
+        self.cover(stored_at);
+    }
+
+    pub(crate) fn cover(&mut self, stored_at: Millis) {
         let (first, last) = self.times.unwrap_or((stored_at, stored_at));
         self.times = Some((first.min(stored_at), last.max(stored_at)));
     }
@@ -55,5 +65,5 @@ impl RecentKeys {
 }
 
 pub(crate) fn positions_of(entries: &[KeyEntry], hash: KeyHash) -> impl Iterator<Item = Position> {
-    entries.iter().filter(move |entry| entry.hash == hash.0).map(|entry| Position(entry.position.get()))
+    entries.iter().filter(move |entry| entry.hash == hash.0).map(KeyEntry::position)
 }

@@ -5,27 +5,34 @@
 //! [`QueueIndex`] says where each queue's messages lie, and [`Checkpoints`] saves it, the keys and
 //! the broker's state so that a restart replays only the end of the log.
 //!
+//! Retention is the broker's decision. The [`Collector`] then gives the space back, and the [`Base`]
+//! keeps what the log no longer says. An [`Inspection`] finds damage and sets it aside.
+//!
 //! All I/O goes through [`Disk`], so tests can cut the power. The store starts no threads.
 
 mod checkpoint;
+mod collector;
 pub mod disk;
 mod error;
 mod identity;
 mod index;
+mod inspection;
 mod keys;
 mod log;
 mod units;
 
 /// Messages are stored in the layout that consumers decode.
 pub use apogee_wire::message;
-pub use checkpoint::{Checkpoint, Checkpoints, ShelfChanges, ShelfId, Snapshot};
+pub use checkpoint::{Base, Checkpoint, Checkpoints, Pin, Settled, ShelfChanges, ShelfId, Snapshot};
+pub use collector::{Circumstances, Collector};
 pub use disk::Disk;
-pub use error::StoreError;
+pub use error::{Damage, StoreError};
 pub use identity::StoreId;
-pub use index::{IndexEntry, IndexSnapshot, PageMiss, QueueIndex};
+pub use index::{IndexEntry, IndexSnapshot, PageMiss, QueueIndex, QueueSummary};
+pub use inspection::{Inspection, Mended};
 pub use keys::{KeyHash, RecentKeys};
 pub use log::{
     Appended, Batch, Content, Entry, EntryKind, Envelope, Hold, Log, LogOptions, LogPoint, LogReader, Origin,
-    Placement, Record, Slot, Span, Syncer, Wait,
+    Placement, Record, Replayed, Segments, Slot, Span, Syncer, Wait,
 };
 pub use units::{EntryIndex, Millis, Position, QueueKey, QueueOffset, TopicId};

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use apogee_store::disk::{Access, MemoryDisk};
 use apogee_store::{
     Checkpoint, Checkpoints, Disk, EntryIndex, IndexEntry, KeyHash, LogPoint, Millis, PageMiss, Position,
-    QueueIndex, QueueKey, QueueOffset, RecentKeys, Snapshot, Span, StoreId, TopicId,
+    QueueIndex, QueueKey, QueueOffset, RecentKeys, Segments, Snapshot, Span, StoreId, TopicId,
 };
 
 const QUEUE: QueueKey = QueueKey { topic: TopicId(1), queue: 2 };
 const POINT: LogPoint = LogPoint { position: Position(900), index: EntryIndex(9) };
 
 fn open(disk: &Arc<MemoryDisk>) -> (Checkpoints, Checkpoint) {
-    let opened = Checkpoints::open(disk.clone(), StoreId::establish(&**disk).unwrap()).unwrap();
-    disk.sync_directory().unwrap();
-    opened
+    let segments = Segments::open(disk.clone(), StoreId::establish(&**disk).unwrap()).unwrap();
+    Checkpoints::open(disk.clone(), segments).unwrap()
+}
+
+fn snapshot(index: &QueueIndex, start: u64) -> Snapshot {
+    let index = index.snapshot(&[(QUEUE, QueueOffset(start))].into_iter().collect(), Vec::new());
+    Snapshot { point: POINT, state: b"state".into(), index, ..Snapshot::default() }
 }
 
 /// Two messages are stored in each tenth of a second.
@@ -40,47 +44,81 @@ fn loading<T>(checkpoints: &Checkpoints, ask: impl Fn() -> Result<T, PageMiss>) 
     }
 }
 
-fn assert_complete(checkpoints: &Checkpoints, index: &QueueIndex, end: u64) {
-    assert_eq!(index.offsets(QUEUE), QueueOffset(0)..QueueOffset(end));
+fn assert_complete(checkpoints: &Checkpoints, index: &QueueIndex, start: u64, end: u64) {
+    assert_eq!(index.offsets(QUEUE), QueueOffset(start)..QueueOffset(end));
     for offset in 0..=end {
         let found = loading(checkpoints, || Ok(index.entries(QUEUE, QueueOffset(offset))?.first().copied()));
-        assert_eq!(found, (offset < end).then(|| entry(offset)));
+        assert_eq!(found, (start..end).contains(&offset).then(|| entry(offset)));
     }
     for (time, offset) in [(0, 0), (1, 2), (100, 2), (u64::MAX, end)] {
-        assert_eq!(loading(checkpoints, || index.offset_at(QUEUE, Millis(time))), QueueOffset(offset));
+        assert_eq!(loading(checkpoints, || index.offset_at(QUEUE, Millis(time))).0, offset.max(start));
     }
+    let (_, summary, _) = index.summaries().next().unwrap();
+    assert_eq!(summary.bytes, (end - start) * 7);
+    assert!(start == end || summary.first_stored_at == entry(start).stored_at());
 }
 
 #[test]
 fn every_entry_is_found_in_memory_on_disk_and_after_a_power_cut() {
     let disk = Arc::new(MemoryDisk::default());
-    let (checkpoints, Checkpoint { mut index, state, .. }) = open(&disk);
-    assert_eq!(state, None);
+    let (checkpoints, Checkpoint { mut index, is_indexed, .. }) = open(&disk);
+    assert!(!is_indexed);
     let mut end = 0;
-    for count in [5, 0, 700, 1, 2000] {
+    for (count, start) in [(5, 0), (0, 0), (700, 6), (1, 672), (0, 718), (2000, 1400)] {
         grow(&mut index, count);
-        let snapshot = Snapshot { state: b"state".into(), index: index.snapshot(), ..Snapshot::default() };
+        index.trim(QUEUE, QueueOffset(start));
+        let mut snapshot = snapshot(&index, start);
         grow(&mut index, 3);
-        checkpoints.save(POINT, &snapshot).unwrap();
+        checkpoints.save(&mut snapshot).unwrap();
         index.release(&snapshot.index);
         end += count + 3;
-        assert_complete(&checkpoints, &index, end);
+        assert_complete(&checkpoints, &index, start, end);
     }
 
     let (checkpoints, restored) = open(&Arc::new(disk.after_power_cut(1)));
-    assert_eq!((restored.point, restored.state.as_deref()), (POINT, Some(&b"state"[..])));
-    assert_complete(&checkpoints, &restored.index, end - 3);
+    assert_eq!((restored.replay_from(), &restored.base.state[..]), (POINT, &b"state"[..]));
+    assert_complete(&checkpoints, &restored.index, 1400, end - 3);
 }
 
 #[test]
-fn a_checkpoint_file_that_will_not_open_is_replaced() {
-    let disk = Arc::new(MemoryDisk::default());
-    let (checkpoints, _) = open(&disk);
-    checkpoints.save(POINT, &Snapshot { state: b"state".into(), ..Snapshot::default() }).unwrap();
-    drop(checkpoints);
-    disk.open("checkpoint.redb", Access::Existing).unwrap().write_at(&[0xFF; 512], 0).unwrap();
-    let (_, latest) = open(&disk);
-    assert_eq!((latest.point, latest.state), (LogPoint::default(), None));
+fn a_page_that_retention_removes_while_it_is_wanted_is_no_damage() {
+    let (checkpoints, Checkpoint { mut index, .. }) = open(&Arc::new(MemoryDisk::default()));
+    grow(&mut index, 2000);
+    let mut first = snapshot(&index, 0);
+    checkpoints.save(&mut first).unwrap();
+    index.release(&first.index);
+    let miss = index.entries(QUEUE, QueueOffset(5)).err().unwrap();
+    checkpoints.save(&mut snapshot(&index, 1900)).unwrap();
+    checkpoints.load_page(miss).unwrap();
+}
+
+#[test]
+fn a_flipped_bit_in_the_index_never_gives_a_wrong_entry() {
+    let sound = Arc::new(MemoryDisk::default());
+    let (checkpoints, Checkpoint { mut index, .. }) = open(&sound);
+    grow(&mut index, 3000);
+    checkpoints.save(&mut snapshot(&index, 0)).unwrap();
+    let file = sound.open("index.redb", Access::Existing).unwrap();
+    let mut bytes = vec![0; file.size().unwrap() as usize];
+    file.read_at(&mut bytes, 0).unwrap();
+    // The structure of a page is at its start.
+    let places: Vec<_> = (0..bytes.len()).filter(|&at| at % 4100 < 128 && bytes[at] != 0).collect();
+
+    let (mut random, mut discarded) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..300 {
+        let (disk, at) = (Arc::new(sound.after_kill()), places[random.usize(..places.len())]);
+        let flipped = bytes[at] ^ 1 << random.u8(..8);
+        disk.open("index.redb", Access::Existing).unwrap().write_at(&[flipped], at as u64).unwrap();
+        let (checkpoints, Checkpoint { is_indexed, .. }) = open(&disk);
+        let read = |offset| {
+            checkpoints.entries(QUEUE, QueueOffset(offset), 1).map(|it| assert_eq!(it, [entry(offset)]))
+        };
+        if !is_indexed || (0..3000).step_by(300).try_for_each(read).is_err() {
+            discarded += 1;
+            assert!(!open(&Arc::new(disk.after_kill())).1.is_indexed);
+        }
+    }
+    assert!(discarded > 50);
 }
 
 #[test]
@@ -91,8 +129,8 @@ fn every_key_is_found_as_runs_are_merged() {
     for count in [1, 1, 0, 3000, 10, 10, 2500, 1] {
         (end..end + count).for_each(|number| recent.push(hash(number), Position(number), Millis(number)));
         end += count;
-        let snapshot = Snapshot { keys: recent.clone(), ..Snapshot::default() };
-        checkpoints.save(POINT, &snapshot).unwrap();
+        let mut snapshot = Snapshot { keys: recent.clone(), ..Snapshot::default() };
+        checkpoints.save(&mut snapshot).unwrap();
         recent.release(&snapshot.keys);
     }
     for key in (0..1000).step_by(7) {

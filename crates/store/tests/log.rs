@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use apogee_store::disk::{Access, MemoryDisk, OsDisk};
+use apogee_store::disk::{Access, Fault, MemoryDisk, OsDisk};
 use apogee_store::message::{Message, Payload};
 use apogee_store::{
-    Appended, Batch, Content, Disk, Entry, EntryIndex, EntryKind, Envelope, Log, LogOptions, LogPoint,
-    Millis, Origin, Placement, Position, StoreError, StoreId, TopicId, Wait,
+    Appended, Batch, Content, Damage, Disk, Entry, EntryIndex, EntryKind, Envelope, Log, LogOptions,
+    LogPoint, Millis, Origin, Placement, Position, Replayed, Segments, StoreError, StoreId, TopicId, Wait,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -15,12 +15,13 @@ use proptest::test_runner::RngSeed;
 const SMALL: LogOptions = LogOptions { segment_bytes: 20_000, tail_bytes: 8_000, direct_io: true };
 
 fn open(disk: Arc<dyn Disk>, from: LogPoint) -> Result<(Log, Vec<Entry>), StoreError> {
-    let mut entries = Vec::new();
-    let store = StoreId::establish(&*disk)?;
-    let log = Log::open(disk, store, SMALL, from, |entry| {
-        entries.push(entry.clone());
+    let (store, mut replayed) = (StoreId::establish(&*disk)?, Vec::new());
+    let log = Log::open(Segments::open(disk, store)?, SMALL, from, |it| {
+        replayed.extend(if let Replayed::Record(record) = it { Some(record.span) } else { None });
         Ok::<_, StoreError>(())
     })?;
+    let entries: Vec<_> = (from.index.0..).map_while(|index| log.entry(EntryIndex(index)).unwrap()).collect();
+    assert_eq!(replayed, Vec::from_iter(entries.iter().flat_map(Entry::records).map(|record| record.span)));
     Ok((log, entries))
 }
 
@@ -69,7 +70,9 @@ fn overwrite(disk: &MemoryDisk, name: &str, offset: u64, bytes: &[u8]) {
 
 fn damage_at(disk: Arc<MemoryDisk>, from: LogPoint) -> (String, Position) {
     match open(disk, from).map(|(_, entries)| entries.len()) {
-        Err(StoreError::Damaged { path, position, .. }) => (path.display().to_string(), position),
+        Err(StoreError::Damaged(Damage { path, position: Some(position), .. })) => {
+            (path.display().to_string(), position)
+        }
         other => panic!("expected damage, got {other:?}"),
     }
 }
@@ -182,7 +185,7 @@ fn messages_are_grouped_by_queue_but_never_cross_a_fact() {
 
 #[test]
 fn damage_to_synced_data_is_reported_and_not_cut() {
-    for offset in [3, 100, 300] {
+    for (offset, position) in [(3, 0), (100, 72), (300, 72)] {
         let (disk, mut log) = fresh();
         for _ in 0..2 {
             append(&mut log, &[500]);
@@ -190,8 +193,8 @@ fn damage_to_synced_data_is_reported_and_not_cut() {
         }
         let name = segment_names(&disk).remove(0);
         overwrite(&disk, &name, offset, b"\xAA\xAB");
-        assert_eq!(damage_at(disk.clone(), LogPoint::default()), (name, Position(0)));
-        assert_eq!(damage_at(disk, LogPoint::default()).1, Position(0), "the evidence is still there");
+        assert_eq!(damage_at(disk.clone(), LogPoint::default()), (name, Position(position)));
+        assert_eq!(damage_at(disk, LogPoint::default()).1, Position(position), "the evidence is still there");
     }
 }
 
@@ -201,9 +204,9 @@ fn a_missing_segment_is_reported() {
         let (disk, mut log) = fresh();
         let entries: Vec<_> = (0..3).map(|_| append(&mut log, &[25_000]).entry).collect();
         disk.remove(&segment_names(&disk)[missing]).unwrap();
-        // Only a checkpoint can show that the last segment ever existed.
-        let from = if missing == 2 { log.end() } else { LogPoint::default() };
-        assert!(damage_at(disk, from).1 >= entries[missing].start().position);
+        for from in [LogPoint::default(), log.end()] {
+            assert_eq!(damage_at(disk.clone(), from).1, entries[missing].start().position);
+        }
     }
 }
 
@@ -213,7 +216,7 @@ fn a_damaged_record_is_never_served() {
     let span = append(&mut log, &[9_000]).entry.records().next().unwrap().span;
     overwrite(&disk, &segment_names(&disk)[0], 500, b"\0");
     let gathered = log.reader().visit(&[span], Wait::Allowed, |_| panic!("it was served"));
-    assert!(matches!(gathered, Err(StoreError::Damaged { position, .. }) if position == span.position));
+    assert!(matches!(gathered, Err(StoreError::Damaged(damage)) if damage.position == Some(span.position)));
 }
 
 #[test]
@@ -231,9 +234,9 @@ fn only_the_start_of_a_record_is_a_record() {
 fn a_failed_sync_ends_all_writing() {
     let (disk, mut log) = fresh();
     append(&mut log, &[1]);
-    disk.fail_syncs(true);
+    disk.schedule(0, Fault::Error);
     assert!(matches!(sync(&log), Err(StoreError::Io { action: "sync", .. })));
-    disk.fail_syncs(false);
+
     assert!(matches!(sync(&log), Err(StoreError::Poisoned)));
     let appended = log.append(EntryKind::Blank, Origin::default(), &mut Batch::default());
     assert!(matches!(appended, Err(StoreError::Poisoned)));

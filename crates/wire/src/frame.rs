@@ -39,6 +39,11 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// The bytes that the first frame claims in all, once enough of it has come to tell.
+    pub fn claimed_bytes(bytes: &[u8]) -> Option<usize> {
+        bytes.first_chunk().map(|&length| 4 + u32::from_be_bytes(length) as usize)
+    }
+
     /// Takes the first frame off `bytes`, or gives `None` while it is incomplete.
     pub fn split(bytes: &mut &'a [u8]) -> Result<Option<Self>, FrameError> {
         let Some(&[a, b, c, d]) = bytes.first_chunk() else { return Ok(None) };

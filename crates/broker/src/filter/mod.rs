@@ -58,7 +58,7 @@ impl Filter {
         Ok(Self::Tags { text: text.into(), hashes: hashes.into() })
     }
 
-    pub(crate) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         match self {
             Self::All => "*",
             Self::Tags { text, .. } | Self::Sql { text, .. } => text,

@@ -54,7 +54,7 @@ fn a_new_topic_with_a_deleted_ones_name_starts_clean() {
         let old = rig.place("t", "old", &[]);
         rig.send("t", "timer", &[("DELAY", "1")]);
         checkpoint(&mut rig);
-        rig.broker.delete_topic("t");
+        rig.broker.delete_topic("t", rig.now);
         for body in ["x", "y", "z"] {
             rig.send("t", body, &[]);
         }

@@ -89,7 +89,7 @@ fn restarted() -> Rig {
     beat(&mut rig, 8, "b");
     beat(&mut rig, 9, "left");
     rig.broker.disconnect(ConnectionId(9));
-    rig.broker.begin_stopping();
+    rig.broker.begin_stopping(rig.now);
     rig.broker.disconnect(ConnectionId(8));
     rig.commit();
     rig.cut_power();

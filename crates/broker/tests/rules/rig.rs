@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use apogee_broker::{
     Asker, Broker, Burial, ConnectionId, Consumer, Destination, Detour, Draft, Errand, Event, Filter, Found,
-    Pop, Popped, Pull, Pulled, Reading, Refusal, Role, SendBack, Sent, Settings, Stop, Submission, Verdicts,
+    Losses, Pop, Popped, Pull, Pulled, Reading, Refusal, Role, SendBack, Sent, Settings, Stop, Submission,
+    Verdicts,
 };
 use apogee_store::disk::MemoryDisk;
 use apogee_store::message::{Message, properties};
 use apogee_store::{
-    Batch, Checkpoints, Disk, Entry, EntryIndex, EntryKind, Log, LogOptions, Millis, Origin, Position,
-    QueueOffset, Record, Span, StoreId, Wait,
+    Batch, Checkpoints, EntryIndex, EntryKind, Log, LogOptions, Millis, Origin, Position, QueueOffset,
+    Record, Replayed, Segments, Span, StoreId, Wait,
 };
 
 pub const CLIENT: ConnectionId = ConnectionId(1);
@@ -21,7 +22,7 @@ pub struct Rig {
     pub settings: Arc<Settings>,
     pub log: Log,
     disk: Arc<MemoryDisk>,
-    checkpoints: Checkpoints,
+    pub checkpoints: Checkpoints,
 }
 
 /// A message as a consumer got it.
@@ -93,12 +94,14 @@ impl Rig {
     fn open(disk: MemoryDisk, settings: Arc<Settings>, now: Millis) -> Self {
         let disk = Arc::new(disk);
         let store = StoreId::establish(&*disk).unwrap();
-        let (checkpoints, latest) = Checkpoints::open(disk.clone(), store).unwrap();
-        let mut broker = Broker::restore(settings.clone(), latest.state.as_deref(), latest.index).unwrap();
+        let segments = Segments::open(disk.clone(), store).unwrap();
+        let (checkpoints, latest) = Checkpoints::open(disk.clone(), segments.clone()).unwrap();
+        let from = latest.replay_from();
+        let mut broker = Broker::restore(settings.clone(), latest).unwrap();
         let options = LogOptions { tail_bytes: 4096, ..LogOptions::default() };
-        let replay = |entry: &Entry| Ok::<_, Box<dyn std::error::Error>>(broker.replay(entry)?);
-        let log = Log::open(disk.clone(), store, options, latest.point, replay).unwrap();
-        disk.sync_directory().unwrap();
+        let replay = |replayed: Replayed| Ok::<_, Box<dyn std::error::Error>>(broker.replay(replayed)?);
+        let log = Log::open(segments, options, from, replay).unwrap();
+        assert_eq!(broker.finish_rebuild(), Losses::default());
         broker.start(now);
         Self { broker, now, settings, log, disk, checkpoints }
     }
@@ -119,9 +122,19 @@ impl Rig {
         self.broker.close_batch(&mut batch);
         let catalog = self.broker.snapshot_catalog();
         self.write(batch);
-        let snapshot = self.broker.snapshot(catalog);
-        self.checkpoints.save(self.log.end(), &snapshot).unwrap();
+        let mut snapshot = self.broker.snapshot(catalog, self.log.end(), self.now);
+        self.checkpoints.save(&mut snapshot).unwrap();
         self.broker.snapshot_saved(&snapshot);
+    }
+
+    /// Moves the clock, and applies retention.
+    pub fn sweep(&mut self, after_ms: u64) {
+        self.pass(after_ms);
+        self.checkpoint();
+        let mut expiry = self.broker.plan_expiry(self.now);
+        expiry.walk(|queue, offset, most| self.checkpoints.entries(queue, offset, most)).unwrap();
+        self.broker.expire(expiry, self.now);
+        self.commit();
     }
 
     fn write(&mut self, mut batch: Batch) {
@@ -143,9 +156,8 @@ impl Rig {
         while self.broker.next_deadline().is_some_and(|deadline| deadline <= self.now) {
             for errand in self.broker.tick(self.now) {
                 match errand {
-                    Errand::Release(hold) => self.with_record(hold.position, |broker, record, now| {
-                        broker.release(hold, record.unwrap(), now)
-                    }),
+                    Errand::Release(hold) => self
+                        .with_record(hold.position, |broker, record, now| broker.release(hold, record, now)),
                     Errand::Unshelve(shelf) => {
                         self.broker.unshelve(shelf, &self.checkpoints.shelf(shelf).unwrap())
                     }

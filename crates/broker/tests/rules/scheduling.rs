@@ -131,7 +131,9 @@ fn a_clients_own_retry_is_buried_only_past_the_limit() {
 }
 
 #[test]
-fn a_record_forged_inside_a_body_cannot_be_retried() {
+fn even_a_perfect_forgery_inside_a_body_cannot_be_read_or_retried() {
+    // A client could not forge a checksum, which takes the store's id. That is drawn from this generator.
+    fastrand::seed(1);
     let mut rig = Rig::new();
     rig.join("g", Role::Pull, "t");
     rig.send("t", "real", &[]);
@@ -144,6 +146,8 @@ fn a_record_forged_inside_a_body_cannot_be_retried() {
 
     assert!(rig.log.reader().record(inside, &mut Vec::new()).unwrap().is_some(), "the forgery is perfect");
     assert_eq!(rig.send_back(inside, 0, None).unwrap_err().reason, Reason::NoMessage);
+    let read = rig.with_record(inside, |broker, found, _| broker.read(inside, found, false).map(drop));
+    assert!(matches!(read, Err(apogee_broker::Stop::Refused(_))));
 }
 
 /// The bytes that a copy of the first message of `t` would have at `position`, taken from another log.
@@ -154,6 +158,7 @@ fn record_as_if_at(position: Position, rig: &mut Rig) -> Vec<u8> {
     else {
         panic!("a message was sent");
     };
+    fastrand::seed(1);
     let (mut other, mut batch) = (Rig::new(), Batch::default());
     batch.push_fact(&vec![0; position.0 as usize - 72 - 10]);
     batch.push_message(envelope, &Message { reconsume_times: 7, ..message });

@@ -18,7 +18,7 @@ fn end(rig: &mut Rig, group: &str, position: Position, decision: Decision) -> Re
 /// The producers that have been asked since the last call.
 fn asked(rig: &mut Rig) -> Vec<u64> {
     let checks = rig.events().into_iter().filter_map(|event| match event {
-        Event::CheckTransaction { connection, position } => {
+        Event::CheckTransaction { connection, half: apogee_store::Span { position, .. } } => {
             rig.broker.count_check(position).then_some(connection.0)
         }
         _ => None,

@@ -1,174 +1,241 @@
 //! The broker's state and the indexes as of one point in the log, saved in one transaction.
 //!
-//! All of it can be worked out from the log again, so a file that will not open is replaced.
+//! All of it can be worked out again from the log and the [`Base`], so a file that fails is discarded.
 
+mod backend;
+mod base;
+mod database;
 mod key_runs;
+mod ledger;
 mod queue_runs;
 mod shelves;
 
-use std::error::Error;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use redb::{
-    BackendError, Database, ReadTransaction, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
-};
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use parking_lot::{Mutex, MutexGuard};
+use redb::{ReadTransaction, ReadableTable, TableDefinition};
 
+pub use base::{Base, Settled};
+
+pub use ledger::Pin;
+pub(crate) use ledger::{Ledger, Sieve};
 pub use shelves::{ShelfChanges, ShelfId};
 
-use crate::disk::{Access, Disk, File};
+use self::database::{Database, NAME, Outcome};
+use self::ledger::Posting;
+use crate::disk::{self, Access, Disk};
 use crate::index::{IndexSnapshot, PageCache, PageMiss, QueueIndex};
 use crate::{
-    EntryIndex, Hold, KeyHash, LogPoint, Millis, Position, QueueKey, QueueOffset, RecentKeys, StoreError,
-    StoreId, TopicId,
+    Hold, IndexEntry, KeyHash, LogPoint, Millis, Position, QueueKey, QueueOffset, RecentKeys, Segments, Span,
+    StoreError, StoreId,
 };
 
-const NAME: &str = "checkpoint.redb";
-const DATABASE_CACHE_BYTES: usize = 4 << 20;
-
-/// The latest checkpoint's `head`, `ends` and `state`.
+/// The latest checkpoint's `base` and `ledger`.
 const LATEST: TableDefinition<&str, &[u8]> = TableDefinition::new("latest");
 
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
-struct Head {
-    store: U64,
-    position: U64,
-    index: U64,
-}
-
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
-struct QueueEnd {
-    topic: U32,
-    queue: U32,
-    end: U64,
-}
-
-type Outcome<T> = Result<T, Box<dyn Error>>;
-
+/// Where a restart begins.
 pub struct Checkpoint {
-    /// Everything before this point is reflected in the state and the index, and nothing after.
-    pub point: LogPoint,
-    /// In the broker's own encoding, or `None` before the first checkpoint.
-    pub state: Option<Vec<u8>>,
+    pub base: Base,
+    /// Whether `index` and the other indexes are as of the base. If not, they are empty, and the whole log
+    /// must be replayed to fill them.
+    pub is_indexed: bool,
     pub index: QueueIndex,
+}
+
+impl Checkpoint {
+    pub fn replay_from(&self) -> LogPoint {
+        if self.is_indexed { self.base.point } else { LogPoint::default() }
+    }
 }
 
 /// What a checkpoint adds to the last one.
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// In the broker's own encoding.
+    pub point: LogPoint,
+    pub taken_at: Millis,
+    /// In the broker's own encoding. Empty in the midst of a rebuild, from which no restart can go on.
     pub state: Vec<u8>,
     pub index: IndexSnapshot,
     pub keys: RecentKeys,
     pub shelves: ShelfChanges,
-    pub deleted_topics: Vec<TopicId>,
+    /// Since the last checkpoint.
+    pub pins: Vec<Pin>,
+    /// Every timer that is due before this has ended.
+    pub pending_from: Millis,
+    /// All the held messages that wait for a decision, ascending.
+    pub undecided: Vec<Span>,
+    /// How long new files are left as they were written, if none of their messages expires.
+    pub spare_ms: u64,
 }
 
 pub struct Checkpoints {
     disk: Arc<dyn Disk>,
-    store: StoreId,
+    segments: Arc<Segments>,
     database: Database,
     pages: Arc<PageCache>,
+    /// With the point that it is as of.
+    ledger: Mutex<(LogPoint, Ledger)>,
+    is_discarded: AtomicBool,
+}
+
+/// `None` unless there is one that a restart can go on from.
+fn latest(transaction: &ReadTransaction, store: StoreId) -> Outcome<Option<(Base, Ledger)>> {
+    if transaction.list_tables()?.next().is_none() {
+        return Ok(None);
+    }
+    let table = transaction.open_table(LATEST)?;
+    let part = |name| -> Outcome<_> { Ok(table.get(name)?.ok_or("a part is missing")?) };
+    let base = Base::decode(part("base")?.value(), store)?;
+    let ledger = postcard::from_bytes(part("ledger")?.value())?;
+    Ok((!base.state.is_empty()).then_some((base, ledger)))
 }
 
 impl Checkpoints {
-    pub fn open(disk: Arc<dyn Disk>, store: StoreId) -> Result<(Self, Checkpoint), StoreError> {
-        Self::try_open(&disk, store).or_else(|problem| {
-            tracing::warn!("rebuilding {} from the log: {problem}", disk.path(NAME).display());
-            disk.remove(NAME).map_err(StoreError::io("replace", || disk.path(NAME)))?;
-            Self::try_open(&disk, store).map_err(|problem| failure(&*disk, problem))
+    pub fn open(disk: Arc<dyn Disk>, segments: Arc<Segments>) -> Result<(Self, Checkpoint), StoreError> {
+        let (store, thinned) = (segments.store, segments.thinned_until());
+        let filed = Base::read(&*disk, store, thinned);
+        let least = filed.as_ref().map_or(thinned, |base| base.point.position);
+        let found = Database::open(&*disk, Access::Create, false).and_then(|database| {
+            let latest = database.read(|transaction| latest(transaction, store))?;
+            Ok(latest.filter(|(base, _)| base.point.position >= least).map(|latest| (database, latest)))
+        });
+        match found {
+            Ok(Some((database, (base, ledger)))) => {
+                if let Err(error) = filed {
+                    tracing::warn!("writing the base again from the checkpoint, in place of this: {error}");
+                    base.write(&*disk, store)?;
+                }
+                let checkpoints = Self::new(disk, segments, database, (base.point, ledger));
+                let index = QueueIndex::restore(base.queues.iter().copied(), checkpoints.pages.clone());
+                Ok((checkpoints, Checkpoint { base, is_indexed: true, index }))
+            }
+            Ok(None) => Self::start_over(disk, segments, filed?),
+            Err(problem) => {
+                tracing::warn!("{}", unusable(&*disk, problem));
+                Self::start_over(disk, segments, filed?)
+            }
+        }
+    }
+
+    /// Discards the indexes.
+    pub(crate) fn start_over(
+        disk: Arc<dyn Disk>,
+        segments: Arc<Segments>,
+        base: Base,
+    ) -> Result<(Self, Checkpoint), StoreError> {
+        Self::discard(&*disk)?;
+        let database = Database::open(&*disk, Access::Create, false).map_err(|it| unusable(&*disk, it))?;
+        disk.sync_directory().map_err(StoreError::io("create", || disk.path(NAME)))?;
+        let ledger = Ledger::starting_from(base.settled.clone());
+        let checkpoints = Self::new(disk, segments, database, (LogPoint::default(), ledger));
+        // This makes the tables, for reads to find.
+        checkpoints.save(&mut Snapshot::default())?;
+        let emptied = base.queues.iter().map(|(queue, summary)| (*queue, summary.emptied()));
+        let index = QueueIndex::restore(emptied, checkpoints.pages.clone());
+        Ok((checkpoints, Checkpoint { base, is_indexed: false, index }))
+    }
+
+    fn new(
+        disk: Arc<dyn Disk>,
+        segments: Arc<Segments>,
+        database: Database,
+        ledger: (LogPoint, Ledger),
+    ) -> Self {
+        let (pages, is_discarded) = Default::default();
+        Self { disk, segments, database, pages, ledger: Mutex::new(ledger), is_discarded }
+    }
+
+    pub(crate) fn discard(disk: &dyn Disk) -> Result<(), StoreError> {
+        disk::remove_if_present(disk, NAME).map_err(StoreError::io("discard", || disk.path(NAME)))
+    }
+
+    /// The latest checkpoint's base, after a check of every page of the file.
+    pub(crate) fn examine(disk: &dyn Disk, store: StoreId) -> Result<Option<Base>, StoreError> {
+        if !disk.list().map_err(StoreError::io("list", || disk.path("")))?.iter().any(|name| name == NAME) {
+            return Ok(None);
+        }
+        let found = Database::open(disk, Access::Existing, true)
+            .and_then(|database| database.read(|transaction| latest(transaction, store)));
+        Ok(found.map_err(|problem| unusable(disk, problem))?.map(|(base, _)| base))
+    }
+
+    /// The holds on every shelf of the file that `wanted` accepts, from a store that nothing has open.
+    pub(crate) fn shelved(disk: &dyn Disk, wanted: impl Fn(&Hold) -> bool) -> Result<Vec<Hold>, StoreError> {
+        let found = Database::open(disk, Access::Existing, false)
+            .and_then(|database| database.read(|transaction| shelves::search(transaction, wanted)));
+        found.map_err(|problem| unusable(disk, problem))
+    }
+
+    /// After one failure nothing more is read or written, since what is there cannot be trusted.
+    fn using<T>(&self, work: impl FnOnce(&Database) -> Outcome<T>) -> Result<T, StoreError> {
+        if self.is_discarded.load(Ordering::Acquire) {
+            return Err(unusable(&*self.disk, "it has failed before".into()));
+        }
+        work(&self.database).or_else(|problem| {
+            if !self.is_discarded.swap(true, Ordering::AcqRel) {
+                Self::discard(&*self.disk)?;
+            }
+            Err(unusable(&*self.disk, problem))
         })
-    }
-
-    fn try_open(disk: &Arc<dyn Disk>, store: StoreId) -> Outcome<(Self, Checkpoint)> {
-        let file = Backend(disk.open(NAME, Access::Create)?);
-        let database = Database::builder().set_cache_size(DATABASE_CACHE_BYTES).create_with_backend(file)?;
-        let checkpoints = Self { disk: disk.clone(), store, database, pages: Arc::default() };
-        let latest = checkpoints.latest()?;
-        Ok((checkpoints, latest))
-    }
-
-    fn latest(&self) -> Outcome<Checkpoint> {
-        if self.database.begin_read()?.list_tables()?.next().is_none() {
-            self.try_save(LogPoint::default(), &Snapshot::default())?;
-        }
-        let table = self.database.begin_read()?.open_table(LATEST)?;
-        let part = |name| -> Outcome<Vec<u8>> {
-            Ok(verified(table.get(name)?.ok_or("a part is missing")?.value())?.to_vec())
-        };
-        let head = Head::read_from_bytes(&part("head")?).map_err(|error| error.to_string())?;
-        if head.store != self.store.0 {
-            return Err("it belongs to another store".into());
-        }
-        let ends = part("ends")?;
-        let ends =
-            <[QueueEnd]>::ref_from_bytes(&ends).map_err(|error| error.to_string())?.iter().map(|end| {
-                (
-                    QueueKey { topic: TopicId(end.topic.get()), queue: end.queue.get() },
-                    QueueOffset(end.end.get()),
-                )
-            });
-        Ok(Checkpoint {
-            point: LogPoint { position: Position(head.position.get()), index: EntryIndex(head.index.get()) },
-            state: Some(part("state")?).filter(|state| !state.is_empty()),
-            index: QueueIndex::restore(ends, self.pages.clone()),
-        })
-    }
-
-    /// The log must already be durable up to `point`. Afterwards the indexes can `release` what was saved.
-    pub fn save(&self, point: LogPoint, snapshot: &Snapshot) -> Result<(), StoreError> {
-        let saved =
-            self.try_save(point, snapshot).map_err(|problem| std::io::Error::other(problem.to_string()));
-        saved.map_err(StoreError::io("save", || self.disk.path(NAME)))
-    }
-
-    fn try_save(&self, point: LogPoint, snapshot: &Snapshot) -> Outcome<()> {
-        let mut transaction = self.database.begin_write()?;
-        // Without this, opening after a crash reads the whole file.
-        transaction.set_quick_repair(true);
-        queue_runs::save(&transaction, &snapshot.index, &snapshot.deleted_topics)?;
-        key_runs::save(&transaction, &snapshot.keys)?;
-        shelves::save(&transaction, &snapshot.shelves)?;
-
-        let head = Head {
-            store: self.store.0.into(),
-            position: point.position.0.into(),
-            index: point.index.0.into(),
-        };
-        let ends: Vec<_> = (snapshot.index.0.iter())
-            .map(|(key, queue)| QueueEnd {
-                topic: key.topic.0.into(),
-                queue: key.queue.into(),
-                end: queue.end().0.into(),
-            })
-            .collect();
-        let mut latest = transaction.open_table(LATEST)?;
-        for (name, bytes) in
-            [("head", head.as_bytes()), ("ends", ends.as_bytes()), ("state", &snapshot.state)]
-        {
-            latest.insert(name, &*checksummed(bytes))?;
-        }
-        drop(latest);
-        Ok(transaction.commit()?)
     }
 
     /// Like all that reads the database, this may wait for the device.
     fn read<T>(&self, read: impl FnOnce(&ReadTransaction) -> Outcome<T>) -> Result<T, StoreError> {
-        let transaction = self.database.begin_read().map_err(Box::from);
-        transaction
-            .and_then(|transaction| read(&transaction))
-            .map_err(|problem| failure(&*self.disk, problem))
+        self.using(|database| database.read(read))
+    }
+
+    /// The log must already be durable up to the snapshot's point. Afterwards the indexes can `release`
+    /// what was saved.
+    pub fn save(&self, snapshot: &mut Snapshot) -> Result<(), StoreError> {
+        let (saved_at, ledger) = &mut *self.ledger.lock();
+        let Snapshot { point, taken_at, index, .. } = snapshot;
+        index.changes.sort_unstable_by_key(|change| change.queue);
+        let save = |transaction: &redb::WriteTransaction| {
+            let spared_until = *taken_at + snapshot.spare_ms;
+            let mut posting = Posting { ledger, segments: &self.segments, spared_until };
+            posting.add_pins(&snapshot.pins, snapshot.pending_from, *taken_at);
+            queue_runs::save(transaction, &mut index.changes, &mut posting)?;
+            key_runs::save(transaction, &snapshot.keys)?;
+            shelves::save(transaction, &snapshot.shelves)?;
+            ledger.unpin(point.position, snapshot.pending_from, &index.deleted_topics);
+            ledger.undecided = std::mem::take(&mut snapshot.undecided);
+
+            let (queues, state) = (index.summaries(), std::mem::take(&mut snapshot.state));
+            let base = Base { point: *point, queues, settled: ledger.settled.clone(), state };
+            let mut latest = transaction.open_table(LATEST)?;
+            latest.insert("base", &*base.encode(self.segments.store))?;
+            latest.insert("ledger", &*postcard::to_stdvec(ledger)?)?;
+            self.pages.note_pruning(index);
+            Ok(())
+        };
+        self.using(|database| database.write(save))?;
+        *saved_at = snapshot.point;
+        Ok(())
     }
 
     /// Brings the missing page into the index's cache.
     pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
-        let page = self.read(|transaction| queue_runs::read_page(transaction, miss))?;
-        self.pages.0.insert((miss.queue, miss.page_start()), page.into());
-        Ok(())
+        self.read(|transaction| {
+            let page = queue_runs::page(transaction, miss.queue, miss.offset)?;
+            let is_sound = self.pages.insert(miss, page);
+            if is_sound { Ok(()) } else { Err(queue_runs::lacking(miss.queue, miss.offset).into()) }
+        })
+    }
+
+    /// From 1 to `most` saved entries, from `offset` on. They are not cached.
+    pub fn entries(
+        &self,
+        queue: QueueKey,
+        offset: QueueOffset,
+        most: usize,
+    ) -> Result<Vec<IndexEntry>, StoreError> {
+        self.read(|transaction| {
+            let page = queue_runs::page(transaction, queue, offset)?;
+            let entries = page.from(offset).ok_or_else(|| queue_runs::lacking(queue, offset))?;
+            Ok(entries[..most.min(entries.len())].to_vec())
+        })
     }
 
     /// The saved positions that have this hash: all from these times, and maybe others, in no order.
@@ -183,50 +250,26 @@ impl Checkpoints {
     pub fn shelf(&self, id: ShelfId) -> Result<Vec<Hold>, StoreError> {
         self.read(|transaction| shelves::read(transaction, id))
     }
-}
 
-fn failure(disk: &dyn Disk, problem: Box<dyn Error>) -> StoreError {
-    StoreError::Checkpoint { path: disk.path(NAME), problem: problem.to_string() }
-}
+    pub(crate) fn ledger(&self) -> MutexGuard<'_, (LogPoint, Ledger)> {
+        self.ledger.lock()
+    }
 
-/// The database checks its own checksums only when it repairs itself.
-fn checksummed(bytes: &[u8]) -> Vec<u8> {
-    [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat()
-}
+    /// Copies the latest checkpoint's base to its own file, and gives it.
+    pub fn file_base(&self) -> Result<Base, StoreError> {
+        let store = self.segments.store;
+        let (base, _) =
+            self.read(|transaction| Ok(latest(transaction, store)?.ok_or("it holds no checkpoint")?))?;
+        base.write(&*self.disk, store).map(|()| base)
+    }
 
-fn verified(value: &[u8]) -> Outcome<&[u8]> {
-    match value.split_last_chunk() {
-        Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(bytes),
-        _ => Err("a value fails its checksum".into()),
+    /// Of the records among `thinned`, only those at `kept` are left.
+    pub(crate) fn forget(&self, thinned: Range<Position>, kept: &[Position]) -> Result<(), StoreError> {
+        self.ledger.lock().1.forget(thinned.clone());
+        self.using(|database| database.write(|transaction| key_runs::thin(transaction, thinned, kept)))
     }
 }
 
-fn decode<T: FromBytes + Immutable + Unaligned>(value: &[u8]) -> Outcome<&[T]> {
-    <[T]>::ref_from_bytes(verified(value)?).map_err(|_| "a value has the wrong length".into())
-}
-
-/// Puts the database on our [`Disk`].
-#[derive(Debug)]
-struct Backend(Arc<dyn File>);
-
-impl StorageBackend for Backend {
-    fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.size()?)
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        Ok(self.0.read_at(out, offset)?)
-    }
-
-    fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        Ok(self.0.set_size(length)?)
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(self.0.sync()?)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
-        Ok(self.0.write_at(bytes, offset)?)
-    }
+fn unusable(disk: &dyn Disk, problem: Box<dyn std::error::Error>) -> StoreError {
+    StoreError::Index { path: disk.path(NAME), problem: problem.to_string() }
 }

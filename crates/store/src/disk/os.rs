@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Access, Disk, File};
+use super::{Access, Disk, File, Space};
 use crate::StoreError;
 
 pub struct OsDisk {
@@ -28,13 +29,6 @@ impl OsDisk {
                 Err(StoreError::Io { action: "lock", path: path.into(), cause })
             }
         }
-    }
-
-    /// The share of the file system that is no longer available, from 0 to 1.
-    pub fn used_ratio(&self) -> io::Result<f64> {
-        let stats = rustix::fs::fstatvfs(&self.directory)?;
-        let used = (stats.f_blocks - stats.f_bfree) as f64;
-        Ok(used / (used + stats.f_bavail as f64).max(1.0))
     }
 }
 
@@ -79,6 +73,16 @@ impl Disk for OsDisk {
         self.directory.sync_all()
     }
 
+    fn space(&self) -> io::Result<Space> {
+        let stats = rustix::fs::fstatvfs(&self.directory)?;
+        let capacity = stats.f_blocks - stats.f_bfree + stats.f_bavail;
+        Ok(Space { free: stats.f_bavail * stats.f_frsize, capacity: capacity * stats.f_frsize })
+    }
+
+    fn pause(&self) {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }
@@ -91,6 +95,15 @@ impl File for fs::File {
 
     fn set_size(&self, bytes: u64) -> io::Result<()> {
         self.set_len(bytes)
+    }
+
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        let size = self.size()?;
+        let Some(more @ 1..) = bytes.checked_sub(size) else { return Ok(()) };
+        match rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), size, more) {
+            Err(rustix::io::Errno::OPNOTSUPP) => self.write_all_at(&vec![0; more as usize], size),
+            outcome => Ok(outcome?),
+        }
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {

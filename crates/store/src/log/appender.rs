@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 
-use super::segments::Segment;
+use super::segment::Segment;
 use crate::disk::BLOCK_BYTES;
 
 /// The size of a huge page. A buffer that is one goes to the device as a single piece, where

@@ -85,7 +85,7 @@ impl Batch {
             let position = stamp.start.position + entry.len() as u64;
             positions[order.slot.0 as usize] = position;
             let record = &mut self.bytes[bytes];
-            record::stamp(record, position);
+            record::stamp(record, stamp.store, position);
             entry.extend_from_slice(record);
         }
         self.facts = 0;

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::record::{self, Content, Record, Span};
+use super::record::{self, Record, Span};
 use crate::identity::FORMAT_VERSION;
 use crate::{EntryIndex, Millis, Position, StoreId};
 
 /// A boundary between entries: the position and index of the entry that follows it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct LogPoint {
     pub position: Position,
     pub index: EntryIndex,
@@ -65,12 +65,27 @@ pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 const _: () = assert!(HEADER_BYTES == 72);
 
 impl Header {
-    /// The header at the start of `bytes`, if it is the one that `store` wrote at `position`.
-    pub fn verify(bytes: &[u8], store: StoreId, position: Position) -> Option<Self> {
+    /// The header at the start of `bytes`, if some store wrote it at `position`.
+    pub fn verify(bytes: &[u8], position: Position) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
         let intact = header.checksum == header.expected_checksum() && header.length() >= HEADER_BYTES;
-        let ours = header.store == store.0 && header.format_version == FORMAT_VERSION;
-        (intact && ours && header.position == position.0).then_some(header)
+        let known = header.format_version == FORMAT_VERSION && header.kind <= EntryKind::Membership as u8;
+        (intact && known && header.position == position.0).then_some(header)
+    }
+
+    /// Whether `entry` is all that was written under this header.
+    pub fn is_over(&self, entry: &[u8]) -> bool {
+        let position = self.start().position;
+        let mut end = position + HEADER_BYTES as u64;
+        let intact = raw_records(entry, position).all(|(span, record)| {
+            end = span.end();
+            Record::verify(record, self.store(), span.position).is_some()
+        });
+        intact && end == self.end().position && self.records_checksum == records_checksum(entry, position)
+    }
+
+    pub fn store(&self) -> StoreId {
+        StoreId(self.store.get())
     }
 
     fn expected_checksum(&self) -> u32 {
@@ -133,15 +148,7 @@ impl Entry {
 
     /// The entry, if `bytes` is all that was written under `header`.
     pub(super) fn verify(header: &Header, bytes: Vec<u8>) -> Option<Self> {
-        let position = header.start().position;
-        let mut end = position + HEADER_BYTES as u64;
-        for (span, record) in raw_records(&bytes, position) {
-            record::is_intact(record, span.position).then(|| Content::parse(record))??;
-            end = span.end();
-        }
-        let whole =
-            end == header.end().position && header.records_checksum == records_checksum(&bytes, position);
-        (whole && header.kind <= EntryKind::Membership as u8).then(|| Self(bytes.into()))
+        header.is_over(&bytes).then(|| Self(bytes.into()))
     }
 
     fn header(&self) -> &Header {
@@ -170,15 +177,13 @@ impl Entry {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        raw_records(&self.0, self.start().position).map(|(span, record)| Record {
-            span,
-            content: Content::parse(record).expect("the entry is verified"),
-        })
+        raw_records(&self.0, self.start().position)
+            .map(|(span, record)| Record::parse(record, span.position).expect("the entry is verified"))
     }
 }
 
 /// Stops early at a length that cannot be right.
-fn raw_records(entry: &[u8], start: Position) -> impl Iterator<Item = (Span, &[u8])> {
+pub(super) fn raw_records(entry: &[u8], start: Position) -> impl Iterator<Item = (Span, &[u8])> {
     let mut rest = &entry[HEADER_BYTES..];
     iter::from_fn(move || {
         let position = start + (entry.len() - rest.len()) as u64;

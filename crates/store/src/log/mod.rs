@@ -6,20 +6,30 @@
 //! record:       envelope, then a message as consumers decode it, or a fact
 //! ```
 //!
-//! Positions run on from one segment to the next with no gap.
+//! Retention replaces old segments with [`thinned`] ones, which hold only the records that are still
+//! needed. Either way the files cover every position from 0 with no gap, so a missing one always shows.
 
 mod appender;
 mod batch;
 mod entry;
+mod extent;
 mod reader;
 mod record;
 mod recovery;
+mod scan;
+mod segment;
 mod segments;
+mod thinned;
 mod writer;
 
 pub use batch::{Batch, Slot};
 pub use entry::{Entry, EntryKind, LogPoint, Origin};
+pub(crate) use extent::{Extent, Layout};
 pub use reader::{LogReader, Wait};
 pub use record::{Content, Envelope, Hold, Placement, Record, Span};
-pub(crate) use segments::is_segment;
+pub use recovery::Replayed;
+pub(crate) use scan::Found;
+pub(crate) use segment::Segment;
+pub use segments::Segments;
+pub(crate) use thinned::Thinner;
 pub use writer::{Appended, Log, LogOptions, Syncer};

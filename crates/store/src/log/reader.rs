@@ -8,16 +8,15 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::entry::Entry;
-use super::record::{self, Content, PREFIX_BYTES, Record, Span};
-use super::segments::{Segment, Segments};
+use super::record::{self, PREFIX_BYTES, Record, Span};
+use super::segment::Segment;
+use super::{Segments, thinned};
 use crate::{Position, StoreError};
 
 /// Reading over a gap of this size costs about as much as one more system call.
 const MAX_GAP_BYTES: u64 = 4 << 10;
 /// Keeps one read within the processor's cache.
 const MAX_RUN_BYTES: u64 = 256 << 10;
-/// No record is longer, since a message arrives in one frame and gains little on the way.
-const MAX_RECORD_BYTES: u32 = 17 << 20;
 
 /// Whether the caller's thread may wait for the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,18 +100,20 @@ impl LogReader {
             let Some(first) = spans.first() else { return Ok(true) };
             drop(tail);
 
-            current.take_if(|(_, positions): &mut (_, Range<Position>)| !positions.contains(&first.position));
-            let (segment, positions) = match &current {
-                Some(current) => current,
-                None => current
-                    .insert((self.segments.holding(first.position)?, self.segments.around(first.position))),
+            current
+                .take_if(|segment: &mut Arc<Segment>| !segment.extent.positions().contains(&first.position));
+            current = match (current, wait) {
+                (Some(segment), _) => Some(segment),
+                (None, Wait::Allowed) => Some(self.segments.holding(first.position)?),
+                (None, Wait::Never) => self.segments.ready(first.position),
             };
-            let run =
-                spans.split_off(..run_length(spans, positions.end)).expect("a run lies within the spans");
+            let Some(segment) = &current else { return Ok(false) };
+            let (count, window) = next_run(segment, spans)?;
+            let run = spans.split_off(..count).expect("a run lies within the spans");
             let mut oversized = Vec::new();
             let read = RUN.with_borrow_mut(|kept| {
-                let buffer = if u64::from(first.length) > MAX_RUN_BYTES { &mut oversized } else { kept };
-                Self::read_run(segment, run, wait, buffer, &mut take)
+                let buffer = if window.end - window.start > MAX_RUN_BYTES { &mut oversized } else { kept };
+                read_run(segment, run, window, wait, buffer, |record| take(record::content_bytes(record)))
             })?;
             if !read {
                 return Ok(false);
@@ -120,55 +121,18 @@ impl LogReader {
         }
     }
 
-    fn read_run(
-        segment: &Segment,
-        run: &[Span],
-        wait: Wait,
-        buffer: &mut Vec<u8>,
-        take: &mut impl FnMut(&[u8]),
-    ) -> Result<bool, StoreError> {
-        let start = run[0].position;
-        let length = (run[run.len() - 1].end() - start) as usize;
-        buffer.resize(buffer.len().max(length), 0);
-        let buffer = &mut buffer[..length];
-        match wait {
-            Wait::Never if !segment.file.read_cached_at(buffer, segment.offset(start)) => return Ok(false),
-            Wait::Allowed if !segment.read(buffer, start)? => {
-                return Err(
-                    segment.damaged(start, "the file is cut short, or the next segment file is missing")
-                );
-            }
-            _ => {}
-        }
-        for span in run {
-            let record = &buffer[(span.position - start) as usize..][..span.length as usize];
-            if !record::is_intact(record, span.position) {
-                return Err(segment.damaged(span.position, "a record fails its checksum"));
-            }
-            take(record::content_bytes(record));
-        }
-        Ok(true)
-    }
-
-    /// Reads whatever looks like a record at `position`, waiting for the device if need be.
-    ///
-    /// Bytes inside a message's body can be made to look like one. If a client chose `position`,
-    /// confirm the result against the queue index.
+    /// Reads the record at a position that a client named, if one is there, waiting for the device if
+    /// need be. Confirm the result against an index before acting on it: the checksum is only 32 bits.
     pub fn record<'b>(
         &self,
         position: Position,
         buffer: &'b mut Vec<u8>,
     ) -> Result<Option<Record<'b>>, StoreError> {
-        if !self.copy(position, PREFIX_BYTES, buffer)? {
-            return Ok(None);
+        match self.copy(position, buffer) {
+            Ok(None) | Err(StoreError::Removed(_)) => Ok(None),
+            Ok(Some(())) => Ok(Record::verify(buffer, self.segments.store, position)),
+            Err(error) => Err(error),
         }
-        let Some(length) = record::claimed_length(buffer).filter(|&length| length <= MAX_RECORD_BYTES) else {
-            return Ok(None);
-        };
-        if !self.copy(position, length as usize, buffer)? || !record::is_intact(buffer, position) {
-            return Ok(None);
-        }
-        Ok(Content::parse(buffer).map(|content| Record { span: Span { position, length }, content }))
     }
 
     /// Whether [`Self::record`] would find `position` in memory just now.
@@ -176,39 +140,92 @@ impl LogReader {
         self.tail.read().bytes_from(position).is_some()
     }
 
-    /// As [`Self::record`], for a position that is known to be a record's.
+    /// As [`Self::record`], for a position that is known to have been a record's.
     pub fn known_record<'b>(
         &self,
         position: Position,
         buffer: &'b mut Vec<u8>,
     ) -> Result<Record<'b>, StoreError> {
-        match self.record(position, buffer)? {
+        match self
+            .copy(position, buffer)?
+            .and_then(|()| Record::verify(buffer, self.segments.store, position))
+        {
             Some(record) => Ok(record),
             None => Err(self.segments.holding(position)?.damaged(position, "a record fails its checksum")),
         }
     }
 
-    /// Replaces `buffer` with bytes of the log, or gives `false` if there are not that many.
-    fn copy(&self, position: Position, length: usize, buffer: &mut Vec<u8>) -> Result<bool, StoreError> {
+    /// Replaces `buffer` with the bytes that claim to be a record at `position`, if some do.
+    fn copy(&self, position: Position, buffer: &mut Vec<u8>) -> Result<Option<()>, StoreError> {
         buffer.clear();
         if let Some(bytes) = self.tail.read().bytes_from(position) {
-            return Ok(bytes.get(..length).map(|bytes| buffer.extend_from_slice(bytes)).is_some());
+            let record = record::claimed_length(bytes).and_then(|length| bytes.get(..length as usize));
+            return Ok(record.map(|record| buffer.extend_from_slice(record)));
         }
         let segment = self.segments.holding(position)?;
-        // The system refuses an offset that is not a signed integer, instead of reading nothing.
-        if i64::try_from((position + length as u64).0).is_err() {
-            return Ok(false);
+        if segment.extent.is_thinned {
+            let span = Span { position, length: 0 };
+            let keep = |record: &[u8]| buffer.extend_from_slice(record);
+            read_run(&segment, &[span], segment.window(span)?, Wait::Allowed, &mut Vec::new(), keep)?;
+            return Ok(Some(()));
         }
-        buffer.resize(length, 0);
-        segment.read(buffer, position)
+        let (mut prefix, offset) = ([0; PREFIX_BYTES], segment.offset(position));
+        let Some(length) =
+            segment.read(&mut prefix, offset)?.then(|| record::claimed_length(&prefix)).flatten()
+        else {
+            return Ok(None);
+        };
+        buffer.resize(length as usize, 0);
+        Ok(segment.read(buffer, offset)?.then_some(()))
     }
 }
 
-/// How many of `spans` lie close enough together, before `segment_end`, to be read at once.
-fn run_length(spans: &[Span], segment_end: Position) -> usize {
-    let limit = segment_end.min(spans[0].position + MAX_RUN_BYTES);
-    let close = |[before, span]: &&[Span; 2]| {
-        (before.end()..=before.end() + MAX_GAP_BYTES).contains(&span.position) && span.end() <= limit
-    };
-    1 + spans.array_windows().take_while(close).count()
+/// How many of `spans` ascend and lie close enough together to be read at once, and the bytes to read.
+fn next_run(segment: &Segment, spans: &[Span]) -> Result<(usize, Range<u64>), StoreError> {
+    let (mut count, mut window) = (1, segment.window(spans[0])?);
+    for [before, span] in spans.array_windows() {
+        if span.position < before.end() || span.end() > segment.extent.positions().end {
+            break;
+        }
+        let next = segment.window(*span)?;
+        if next.start > window.end + MAX_GAP_BYTES || next.end > window.start + MAX_RUN_BYTES {
+            break;
+        }
+        (count, window.end) = (count + 1, next.end);
+    }
+    Ok((count, window))
+}
+
+/// Hands each record of `run` to `take`, once it has passed its checksum.
+fn read_run(
+    segment: &Segment,
+    run: &[Span],
+    window: Range<u64>,
+    wait: Wait,
+    buffer: &mut Vec<u8>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<bool, StoreError> {
+    let (start, length) = (run[0].position, (window.end - window.start) as usize);
+    buffer.resize(buffer.len().max(length), 0);
+    let buffer = &mut buffer[..length];
+    match wait {
+        Wait::Never if !segment.file.read_cached_at(buffer, window.start) => return Ok(false),
+        Wait::Allowed if !segment.read(buffer, window.start)? => {
+            return Err(segment.damaged(start, "the file is cut short"));
+        }
+        _ => {}
+    }
+    let mut blocks = &*buffer;
+    for span in run {
+        if segment.extent.is_thinned {
+            take(thinned::find(segment, &mut blocks, span.position)?);
+            continue;
+        }
+        let record = &buffer[(span.position - start) as usize..][..span.length as usize];
+        if !record::is_intact(record, segment.store, span.position) {
+            return Err(segment.damaged(span.position, "a record fails its checksum"));
+        }
+        take(record);
+    }
+    Ok(true)
 }

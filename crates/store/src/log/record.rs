@@ -4,10 +4,10 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::message::Message;
-use crate::{Millis, Position, TopicId};
+use crate::{Millis, Position, StoreId, TopicId};
 
 /// Where a whole record lies in the log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Span {
     pub position: Position,
     pub length: u32,
@@ -46,6 +46,11 @@ pub struct Hold {
     pub position: Position,
 }
 
+impl Hold {
+    /// The due time of a message that waits for a decision, not for the clock.
+    pub const UNDECIDED: Millis = Millis(u64::MAX);
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content<'a> {
     Message(Envelope, Message<'a>),
@@ -70,8 +75,8 @@ const DROPPED: u8 = 4;
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
 struct Prefix {
-    /// CRC-32 of the rest of the record, seeded with its position so that it holds nowhere else.
-    /// A record can be checked alone, without the entry around it.
+    /// CRC-32 of the rest of the record, so that it can be checked without the entry around it. The
+    /// seed is its position and the store's id: it holds nowhere else, and no client can work it out.
     checksum: U32,
     /// Of the whole record.
     length: U32,
@@ -90,6 +95,8 @@ struct MessageFields {
 }
 
 pub(super) const PREFIX_BYTES: usize = size_of::<Prefix>();
+/// No record is longer, since a message arrives in one frame and gains little on the way.
+const MAX_RECORD_BYTES: u32 = 17 << 20;
 const CHECKSUM_BYTES: usize = 4;
 const _: () = assert!(PREFIX_BYTES == 10 && size_of::<MessageFields>() == 8);
 
@@ -133,17 +140,18 @@ pub(super) fn write_dropped(out: &mut Vec<u8>, hold: Hold) {
 }
 
 /// Ties a record to its place in the log.
-pub(super) fn stamp(record: &mut [u8], position: Position) {
+pub(super) fn stamp(record: &mut [u8], store: StoreId, position: Position) {
     let &Prefix { kind, content_at, .. } = prefix(record).expect("we wrote this record");
     if !matches!(kind, FACT | DROPPED) {
         Message::stamp_position(&mut record[content_at.into()..], position.0);
     }
-    let checksum = checksum(record, position);
+    let checksum = checksum(record, store, position);
     record[..CHECKSUM_BYTES].copy_from_slice(&checksum.to_le_bytes());
 }
 
-fn checksum(record: &[u8], position: Position) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial((position.0 ^ position.0 >> 32) as u32);
+fn checksum(record: &[u8], store: StoreId, position: Position) -> u32 {
+    let seed = position.0 ^ store.0;
+    let mut hasher = crc32fast::Hasher::new_with_initial((seed ^ seed >> 32) as u32);
     hasher.update(&record[CHECKSUM_BYTES..]);
     hasher.finalize()
 }
@@ -154,8 +162,9 @@ fn prefix(bytes: &[u8]) -> Option<&Prefix> {
 
 /// The length that the record at the start of `bytes` claims, if that could be true.
 pub(super) fn claimed_length(bytes: &[u8]) -> Option<u32> {
-    let Prefix { length, content_at, .. } = prefix(bytes)?;
-    (PREFIX_BYTES..=length.get() as usize).contains(&(*content_at).into()).then_some(length.get())
+    let &Prefix { length, kind, content_at, .. } = prefix(bytes)?;
+    let fits = (PREFIX_BYTES..=length.get() as usize).contains(&content_at.into());
+    (fits && kind <= DROPPED && length <= MAX_RECORD_BYTES).then_some(length.get())
 }
 
 /// The checksum as stored, which in turn goes into the entry's.
@@ -164,9 +173,9 @@ pub(super) fn stored_checksum(record: &[u8]) -> &[u8] {
 }
 
 /// Whether `record` is exactly what was written at `position`.
-pub(super) fn is_intact(record: &[u8], position: Position) -> bool {
+pub(super) fn is_intact(record: &[u8], store: StoreId, position: Position) -> bool {
     claimed_length(record) == Some(record.len() as u32)
-        && stored_checksum(record) == checksum(record, position).to_le_bytes()
+        && stored_checksum(record) == checksum(record, store, position).to_le_bytes()
 }
 
 /// An intact record without its envelope.
@@ -174,9 +183,32 @@ pub(super) fn content_bytes(record: &[u8]) -> &[u8] {
     &record[prefix(record).expect("the record is intact").content_at.into()..]
 }
 
-impl<'a> Content<'a> {
+impl<'a> Record<'a> {
+    /// The hold that the record begins or ends, and whether it begins it.
+    pub fn hold(&self) -> Option<(Hold, bool)> {
+        match self.content {
+            Content::Message(Envelope { placement: Placement::Held { due }, .. }, _) => {
+                Some((Hold { due, position: self.span.position }, true))
+            }
+            Content::Message(Envelope { placement: Placement::Released(hold), .. }, _)
+            | Content::Dropped(hold) => Some((hold, false)),
+            _ => None,
+        }
+    }
+
+    /// The record, if `bytes` is exactly what was written at `position`.
+    pub(super) fn verify(bytes: &'a [u8], store: StoreId, position: Position) -> Option<Self> {
+        is_intact(bytes, store, position).then(|| Self::parse(bytes, position))?
+    }
+
     /// Reads an intact record.
-    pub(super) fn parse(record: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(bytes: &'a [u8], position: Position) -> Option<Self> {
+        Some(Self { span: Span { position, length: bytes.len() as u32 }, content: Content::parse(bytes)? })
+    }
+}
+
+impl<'a> Content<'a> {
+    fn parse(record: &'a [u8]) -> Option<Self> {
         let (prefix, rest) = Prefix::ref_from_prefix(record).ok()?;
         let mut content = content_bytes(record);
         let word =

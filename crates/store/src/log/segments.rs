@@ -1,152 +1,144 @@
-//! The files that the log is divided into.
+//! The log's files, and the steps that change the set of them. A crash between any two steps leaves a
+//! [`Layout`] that the next opening completes.
 
-use std::io;
-use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use parking_lot::RwLock;
+use quick_cache::UnitWeighter;
 use quick_cache::sync::Cache;
 
-use super::entry::{Entry, HEADER_BYTES, Header, LogPoint};
-use crate::disk::{Access, Disk, File};
-use crate::{EntryIndex, Position, StoreError, StoreId};
+use super::extent::{self, Extent, Layout};
+use super::segment::Segment;
+use super::thinned::DRAFT_NAME;
+use crate::disk::{self, Access, Disk};
+use crate::{EntryIndex, LogPoint, Position, StoreError, StoreId};
 
 /// Descriptors kept for reading, however long the log is.
 const OPEN_FILES: usize = 64;
 
-/// A segment is named after the position and index of its first entry.
-fn name(start: LogPoint) -> String {
-    format!("{:020}-{}.log", start.position.0, start.index.0)
-}
-
-fn parse_name(text: &str) -> Option<LogPoint> {
-    let (position, index) = text.strip_suffix(".log")?.split_once('-')?;
-    let start =
-        LogPoint { position: Position(position.parse().ok()?), index: EntryIndex(index.parse().ok()?) };
-    (name(start) == text).then_some(start)
-}
-
-pub(crate) fn is_segment(name: &str) -> bool {
-    parse_name(name).is_some()
-}
-
-pub(super) struct Segments {
+pub struct Segments {
     disk: Arc<dyn Disk>,
-    pub store: StoreId,
-    /// Ascending.
-    starts: RwLock<Vec<LogPoint>>,
-    open: Cache<Position, Arc<Segment>>,
+    pub(crate) store: StoreId,
+    /// Ascending, from position 0, with no gap. A file is opened under the lock's reading side and
+    /// renamed under its writing side, so a reader never finds one missing.
+    extents: RwLock<Vec<Extent>>,
+    open: Cache<Extent, Arc<Segment>, UnitWeighter, FixedState>,
 }
 
-pub(super) struct Segment {
-    pub start: LogPoint,
-    pub file: Arc<dyn File>,
-    path: PathBuf,
-    store: StoreId,
+fn holding(extents: &[Extent], position: Position) -> Extent {
+    extents[extents.partition_point(|extent| extent.start.position <= position) - 1]
 }
 
 impl Segments {
-    pub fn list(disk: Arc<dyn Disk>, store: StoreId) -> Result<Self, StoreError> {
-        let names = disk.list().map_err(StoreError::io("list", || disk.path("")))?;
-        let mut starts: Vec<_> = names.iter().filter_map(|name| parse_name(name)).collect();
-        starts.sort_by_key(|start| start.position);
-        Ok(Self { disk, store, starts: RwLock::new(starts), open: Cache::new(OPEN_FILES) })
+    pub fn open(disk: Arc<dyn Disk>, store: StoreId) -> Result<Arc<Self>, StoreError> {
+        let layout = Layout::list(&*disk)?;
+        if let Some(gap) = layout.gaps.first() {
+            return Err(StoreError::Damaged(Layout::missing(&*disk, gap)));
+        }
+        Self::settle(&*disk, &layout)?;
+        let (hasher, lifecycle) = Default::default();
+        let open = Cache::with(OPEN_FILES, OPEN_FILES as u64, UnitWeighter, hasher, lifecycle);
+        Ok(Arc::new(Self { disk, store, extents: RwLock::new(layout.extents), open }))
     }
 
-    pub fn last_start(&self) -> Option<LogPoint> {
-        self.starts.read().last().copied()
+    /// Finishes what a crash interrupted.
+    pub(crate) fn settle(disk: &dyn Disk, layout: &Layout) -> Result<(), StoreError> {
+        let settle = || {
+            // What the last process saw of the directory must be safe before anything rests on it.
+            disk.sync_directory()?;
+            disk::remove_if_present(disk, DRAFT_NAME)?;
+            layout.leftovers.iter().try_for_each(|extent| disk.remove(&extent.name()))?;
+            for extent in &layout.unsealed {
+                disk.rename(&extent.name(), &holding(&layout.extents, extent.start.position).name())?;
+                disk.sync_directory()?;
+            }
+            Ok(())
+        };
+        settle().map_err(StoreError::io("tidy", || disk.path("")))
     }
 
-    /// The start of the last segment whose start `precedes` some point.
-    pub fn find(&self, precedes: impl FnMut(&LogPoint) -> bool) -> Option<LogPoint> {
-        let starts = self.starts.read();
-        starts[..starts.partition_point(precedes)].last().copied()
+    pub(crate) fn extents(&self) -> Vec<Extent> {
+        self.extents.read().clone()
     }
 
-    /// The positions of the segment that holds `position`. The last one has no end.
-    pub fn around(&self, position: Position) -> Range<Position> {
-        let starts = self.starts.read();
-        let (before, after) = starts.split_at(starts.partition_point(|start| start.position <= position));
-        before.last().map_or(position, |start| start.position)
-            ..after.first().map_or(Position(u64::MAX), |start| start.position)
+    pub(crate) fn thinned_until(&self) -> Position {
+        extent::thinned_until(&self.extents.read())
     }
 
-    /// The segment that should hold `position`.
-    pub fn holding(&self, position: Position) -> Result<Arc<Segment>, StoreError> {
-        let start = self.find(|start| start.position <= position).ok_or_else(|| StoreError::Damaged {
-            path: self.disk.path(""),
-            position,
-            problem: "the segment file is missing",
-        })?;
-        self.open.get_or_insert_with(&start.position, || self.open(start, Access::Existing).map(Arc::new))
+    pub(crate) fn extent_at(&self, position: Position) -> Extent {
+        holding(&self.extents.read(), position)
     }
 
-    pub fn open(&self, start: LogPoint, access: Access) -> Result<Segment, StoreError> {
-        let path = self.disk.path(&name(start));
-        let file = self.disk.open(&name(start), access).map_err(StoreError::io("open", || path.clone()))?;
-        Ok(Segment { start, file, path, store: self.store })
+    /// The start of the file that holds this entry.
+    pub(super) fn start_before(&self, index: EntryIndex) -> LogPoint {
+        let extents = self.extents.read();
+        extents[extents.partition_point(|extent| extent.start.index <= index) - 1].start
     }
 
-    /// Durably adds an empty segment at the end.
-    pub fn create(&self, start: LogPoint) -> Result<(), StoreError> {
-        let segment = self.open(start, Access::Create)?;
-        self.disk.sync_directory().map_err(segment.failed("create"))?;
-        self.starts.write().push(start);
-        Ok(())
+    /// The file that covers `position`.
+    pub(crate) fn holding(&self, position: Position) -> Result<Arc<Segment>, StoreError> {
+        let extents = self.extents.read();
+        let extent = holding(&extents, position);
+        self.open.get_or_insert_with(&extent, || self.open_file(extent, Access::Existing).map(Arc::new))
     }
 
-    /// Durably drops everything from `end` on, and makes all before it durable. The last segment
-    /// goes first, so that a crash midway leaves a log with no hole in it.
-    pub fn cut(&self, end: Position) -> Result<(), StoreError> {
-        while let Some(last) = self.last_start().filter(|last| last.position > end) {
-            self.starts.write().pop();
-            self.open.remove(&last.position);
-            let removed = self.disk.remove(&name(last)).and_then(|()| self.disk.sync_directory());
-            removed.map_err(StoreError::io("remove", || self.disk.path(&name(last))))?;
+    /// As [`Self::holding`], if the file can be read without first waiting for the device.
+    pub(super) fn ready(&self, position: Position) -> Option<Arc<Segment>> {
+        self.open.get(&self.extent_at(position)).filter(|segment| segment.is_ready())
+    }
+
+    pub(crate) fn open_file(&self, extent: Extent, access: Access) -> Result<Segment, StoreError> {
+        Segment::open(&*self.disk, self.store, extent, access)
+    }
+
+    fn sync_directory(&self) -> Result<(), StoreError> {
+        self.disk.sync_directory().map_err(StoreError::io("sync", || self.disk.path("")))
+    }
+
+    /// Gives the file `from` the name of `new`, which takes the place of all that starts within `old`.
+    fn install(&self, from: &str, old: Extent, new: &[Extent]) -> Result<Vec<Extent>, StoreError> {
+        let mut extents = self.extents.write();
+        self.disk.rename(from, &new[0].name()).map_err(StoreError::io("rename", || self.disk.path(from)))?;
+        let place = |position| extents.partition_point(|extent| extent.start.position < position);
+        let places = place(old.positions().start)..place(old.positions().end);
+        let replaced: Vec<_> = extents.splice(places, new.iter().copied()).collect();
+        // Closing a deleted file can take long, so it waits until the lock is free.
+        let closing: Vec<_> = replaced.iter().map(|extent| self.open.remove(extent)).collect();
+        drop((extents, closing));
+        self.sync_directory().map(|()| replaced)
+    }
+
+    fn remove(&self, extent: Extent) -> Result<(), StoreError> {
+        self.disk.remove(&extent.name()).map_err(StoreError::io("remove", || self.disk.path(&extent.name())))
+    }
+
+    /// Begins an empty file at `end`, up to which the last one must be durable.
+    pub(super) fn roll(&self, end: LogPoint) -> Result<(), StoreError> {
+        let (last, next) = (self.extent_at(end.position), Extent::open(end));
+        self.open_file(next, Access::Create)?;
+        self.sync_directory()?;
+        self.install(&last.name(), last, &[Extent { end: Some(end.position), ..last }, next]).map(drop)
+    }
+
+    /// Puts a finished draft in the place of the files that it covers.
+    pub(crate) fn replace(&self, thinned: Extent) -> Result<(), StoreError> {
+        let replaced = self.install(DRAFT_NAME, thinned, &[thinned])?;
+        replaced.into_iter().filter(|&old| old != thinned).try_for_each(|old| self.remove(old))
+    }
+
+    /// Durably drops everything from `end` on, and makes all before it durable.
+    pub(super) fn cut(&self, end: Position) -> Result<(), StoreError> {
+        while let Some(&[before, last]) = self.extents().last_chunk()
+            && last.start.position > end
+        {
+            let reopened = Extent::open(before.start);
+            self.install(&before.name(), reopened, &[reopened])?;
+            self.remove(last).and_then(|()| self.sync_directory())?;
         }
         let segment = self.holding(end)?;
         (segment.file.set_size(segment.offset(end)))
             .and_then(|()| segment.file.sync())
-            .and_then(|()| self.disk.sync_directory())
             .map_err(segment.failed("truncate"))
-    }
-}
-
-impl Segment {
-    pub fn offset(&self, position: Position) -> u64 {
-        position - self.start.position
-    }
-
-    pub fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> StoreError {
-        StoreError::io(action, || self.path.clone())
-    }
-
-    pub fn damaged(&self, position: Position, problem: &'static str) -> StoreError {
-        StoreError::Damaged { path: self.path.clone(), position, problem }
-    }
-
-    /// Fills `buffer`, or gives `false` if the file ends first.
-    pub fn read(&self, buffer: &mut [u8], position: Position) -> Result<bool, StoreError> {
-        match self.file.read_at(buffer, self.offset(position)) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-            result => result.map(|()| true).map_err(self.failed("read")),
-        }
-    }
-
-    /// The header at `point`, or `None` if no sound one is there.
-    pub fn header(&self, point: LogPoint) -> Result<Option<Header>, StoreError> {
-        let mut bytes = [0; HEADER_BYTES];
-        let header = self
-            .read(&mut bytes, point.position)?
-            .then(|| Header::verify(&bytes, self.store, point.position));
-        Ok(header.flatten().filter(|header| header.start() == point))
-    }
-
-    /// The entry at `point`, or `None` if no sound one is there.
-    pub fn entry(&self, point: LogPoint) -> Result<Option<Entry>, StoreError> {
-        let Some(header) = self.header(point)? else { return Ok(None) };
-        let mut bytes = vec![0; header.length()];
-        Ok(self.read(&mut bytes, point.position)?.then(|| Entry::verify(&header, bytes)).flatten())
     }
 }

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 use super::appender::Appender;
 use super::entry::{Entry, EntryKind, LogPoint, Origin, Stamp};
-use super::segments::{Segment, Segments};
-use super::{Batch, LogReader, recovery};
-use crate::disk::{Access, BLOCK_BYTES, Disk};
-use crate::{EntryIndex, Position, StoreError, StoreId};
+use super::segment::Segment;
+use super::{Batch, LogReader, Replayed, Segments, recovery};
+use crate::disk::{Access, BLOCK_BYTES};
+use crate::{EntryIndex, Position, StoreError};
 
 #[derive(Debug, Clone, Copy)]
 pub struct LogOptions {
@@ -44,16 +44,14 @@ pub struct Appended {
 }
 
 impl Log {
-    /// Opens the log and hands every entry from `from` on to `apply`. All of them are durable by
-    /// the time this returns.
+    /// Opens the log and hands all of it from `from` on to `apply`. All of that is durable by the time
+    /// this returns.
     pub fn open<E: From<StoreError>>(
-        disk: Arc<dyn Disk>,
-        store: StoreId,
+        segments: Arc<Segments>,
         options: LogOptions,
         from: LogPoint,
-        apply: impl FnMut(&Entry) -> Result<(), E>,
+        apply: impl FnMut(Replayed) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let segments = Arc::new(Segments::list(disk, store)?);
         let written = recovery::replay(&segments, from, apply)?;
         let appender = appender_at(&segments, options, written.position)?;
         let syncer = Arc::new(Syncer {
@@ -86,14 +84,10 @@ impl Log {
         origin: Origin,
         batch: &mut Batch,
     ) -> Result<Appended, StoreError> {
+        if self.appender.segment.offset(self.written.position) >= self.options.segment_bytes {
+            self.roll()?;
+        }
         self.syncer.clone().unless_poisoned(|| {
-            if self.appender.segment.offset(self.written.position) >= self.options.segment_bytes {
-                self.syncer.sync(self.written.position)?;
-                // Without its spare zeros, a segment cannot seem to cover a missing successor.
-                self.segments.cut(self.written.position)?;
-                self.segments.create(self.written)?;
-                self.appender = appender_at(&self.segments, self.options, self.written.position)?;
-            }
             let (store, start, durable) = (self.segments.store, self.written, self.syncer.durable());
             let (entry, positions) = batch.seal(&Stamp { store, kind, origin, start, durable });
             self.appender.append(entry.bytes()).map_err(self.appender.segment.failed("write"))?;
@@ -103,11 +97,23 @@ impl Log {
         })
     }
 
-    /// The entry with this index, or `None` past the end.
+    /// Seals the last segment, unless it is empty, and begins another.
+    pub fn roll(&mut self) -> Result<(), StoreError> {
+        self.syncer.clone().unless_poisoned(|| {
+            if self.appender.segment.extent.start != self.written {
+                self.syncer.sync(self.written.position)?;
+                self.segments.roll(self.written)?;
+                self.appender = appender_at(&self.segments, self.options, self.written.position)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// The entry with this index, or `None` past the end. Thinning leaves records, but no entries.
     pub fn entry(&self, index: EntryIndex) -> Result<Option<Entry>, StoreError> {
         let Some((segment, point)) = self.locate(index)? else { return Ok(None) };
         segment
-            .entry(point)?
+            .entry(point.position)?
             .map(Some)
             .ok_or_else(|| segment.damaged(point.position, "an entry fails its checksum"))
     }
@@ -138,11 +144,14 @@ impl Log {
         if index >= self.written.index {
             return Ok(None);
         }
-        let mut point = self.segments.find(|start| start.index <= index).unwrap_or_default();
+        let mut point = self.segments.start_before(index);
         let segment = self.segments.holding(point.position)?;
+        if segment.extent.is_thinned {
+            return Err(StoreError::Removed(point.position));
+        }
         while point.index < index {
             let damaged = || segment.damaged(point.position, "an entry's header fails its checksum");
-            point = segment.header(point)?.ok_or_else(damaged)?.end();
+            point = segment.header(point.position)?.ok_or_else(damaged)?.end();
         }
         Ok(Some((segment, point)))
     }
@@ -155,7 +164,7 @@ fn appender_at(segments: &Segments, options: LogOptions, end: Position) -> Resul
     let block_offset = length - partial_block.len() as u64;
     segment.file.read_at(&mut partial_block, block_offset).map_err(segment.failed("read"))?;
     let access = if options.direct_io { Access::Direct } else { Access::Existing };
-    Appender::new(segments.open(segment.start, access)?, length, &partial_block)
+    Appender::new(segments.open_file(segment.extent, access)?, length, &partial_block)
         .map_err(segment.failed("buffer"))
 }
 
