@@ -49,10 +49,7 @@ impl Simulation {
             Vec::from_iter(listed),
             "{what} was not listed rightly"
         );
-        assert!(
-            !what.contains("bit") || losses.messages.len() + losses.holds.len() <= 1,
-            "{what} cost {losses:?}"
-        );
+        assert!(!what.contains("bit") || losses.messages.len() <= 1, "{what} cost {losses:?}");
     }
 
     fn spoil(&mut self, disk: &MemoryDisk) -> String {

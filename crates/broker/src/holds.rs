@@ -21,6 +21,9 @@ pub(crate) struct Holds {
     waiting: BTreeSet<Hold>,
     /// Their end is decided but not committed. After a crash they wait again.
     ending: BTreeSet<Hold>,
+    /// Likewise, for those that are not in memory: they are on a shelf, or have ended already.
+    #[serde(skip)]
+    withdrawn: BTreeSet<Hold>,
     /// By first hold.
     shelves: BTreeMap<(Hold, ShelfId), Shelf>,
     last_shelf: ShelfId,
@@ -77,6 +80,7 @@ impl Holds {
 
     pub fn end(&mut self, hold: Hold) {
         let _ = self.ending.remove(&hold) || self.waiting.remove(&hold);
+        self.withdrawn.remove(&hold);
         if self.first_shelved().is_some_and(|first| first <= hold) {
             self.ended.insert(hold);
         }
@@ -92,8 +96,7 @@ impl Holds {
     pub fn withdraw(&mut self, hold: Hold, now: Millis) -> bool {
         let in_time = hold.due > now.max(self.reached);
         if in_time {
-            self.waiting.remove(&hold);
-            self.ending.insert(hold);
+            if self.waiting.remove(&hold) { &mut self.ending } else { &mut self.withdrawn }.insert(hold);
         }
         in_time
     }
@@ -121,8 +124,9 @@ impl Holds {
     pub fn unshelve(&mut self, id: ShelfId, holds: &[Hold]) {
         self.shelves.remove(&(holds[0], id)).expect("a shelf is fetched once");
         self.emptied.push(id);
-        self.waiting
-            .extend(holds.iter().filter(|hold| !self.ended.contains(hold) && !self.ending.contains(hold)));
+        for &hold in holds.iter().filter(|hold| !self.ended.contains(hold)) {
+            if self.withdrawn.contains(&hold) { &mut self.ending } else { &mut self.waiting }.insert(hold);
+        }
         self.ended = self.first_shelved().map(|first| self.ended.split_off(&first)).unwrap_or_default();
     }
 

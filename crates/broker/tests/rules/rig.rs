@@ -118,9 +118,15 @@ impl Rig {
     }
 
     pub fn checkpoint(&mut self) {
+        self.checkpoint_during(|_| ());
+    }
+
+    /// `request` comes while the checkpoint's entry is being written.
+    pub fn checkpoint_during(&mut self, request: impl FnOnce(&mut Self)) {
         let mut batch = Batch::default();
         self.broker.close_batch(&mut batch);
         let catalog = self.broker.snapshot_catalog();
+        request(self);
         self.write(batch);
         let mut snapshot = self.broker.snapshot(catalog, self.log.end(), self.now);
         self.checkpoints.save(&mut snapshot).unwrap();

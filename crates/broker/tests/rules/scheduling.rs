@@ -233,3 +233,18 @@ fn timers_that_went_to_disk_fire_once_and_in_order_through_crashes() {
     assert!(fired.into_iter().eq((0..COUNT).map(|step| (start + 1000 + step).to_string())));
     assert_eq!(rig.broker.statistics(rig.now).held, 1000);
 }
+
+#[test]
+fn a_repeated_recall_that_a_crash_cuts_short_does_not_revive_the_timer() {
+    let mut rig = Rig::new();
+    let position = rig.place("t", "recalled", &[("TIMER_DELAY_MS", "999")]);
+    let hold = Hold { due: rig.now + 1000, position };
+    let recall = |rig: &mut Rig| {
+        rig.with_record(position, |broker, found, now| broker.recall("t", hold, found, now)).unwrap()
+    };
+    recall(&mut rig);
+    rig.checkpoint_during(recall);
+    rig.cut_power();
+    rig.pass(2000);
+    assert_eq!(rig.read("t"), []);
+}
