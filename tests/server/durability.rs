@@ -1,7 +1,6 @@
 use std::collections::HashMap;
 
 use apogee_client::{Connection, Error};
-use apogee_wire::code::request;
 use tempfile::tempdir;
 
 use crate::harness::{Server, outcome, outgoing, read_queue};
@@ -78,20 +77,15 @@ async fn every_acknowledged_message_is_at_its_offset_after_kills_under_load() {
 #[tokio::test]
 async fn an_acknowledged_offset_survives_a_kill() {
     let directory = tempdir().unwrap();
-    let about_queue = |connection: &mut Connection, code| {
-        let request = connection.request(code, 0).text("consumerGroup", "g").text("topic", "t");
-        request.number("queueId", 1).number("commitOffset", 42).finish();
-    };
     let server = Server::start(directory.path(), &[]);
     let mut connection = server.connect().await;
     connection.put_topic("t", QUEUES).await.unwrap();
-    about_queue(&mut connection, request::COMMIT_GROUP_OFFSET);
+    connection.commit_offset(0, "g", "t", 1, 42);
     assert_eq!(outcome(&mut connection).await.0, 0);
     drop(server);
 
     let server = Server::start(directory.path(), &[]);
     let mut connection = server.connect().await;
-    about_queue(&mut connection, request::QUERY_GROUP_OFFSET);
-    let offset = connection.response(|response| Ok(response.header.fields.required::<u64>("offset")?)).await;
-    assert_eq!(offset.unwrap(), 42);
+    connection.group_offset(0, "g", "t", 1);
+    assert_eq!(connection.response(|response| response.offset()).await.unwrap(), 42);
 }

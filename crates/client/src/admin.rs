@@ -55,7 +55,21 @@ impl Connection {
 
     /// Creates a topic on a broker, or changes its number of queues.
     pub async fn put_topic(&mut self, topic: &str, queues: u32) -> Result<(), Error> {
-        self.request(request::PUT_TOPIC, 0)
+        self.put_topic_with(topic, queues, None).await
+    }
+
+    /// As [`Self::put_topic`], with attributes such as `+message.type=FIFO`.
+    pub async fn put_topic_with(
+        &mut self,
+        topic: &str,
+        queues: u32,
+        attributes: Option<&str>,
+    ) -> Result<(), Error> {
+        let mut frame = self.request(request::PUT_TOPIC, 0);
+        if let Some(attributes) = attributes {
+            frame = frame.text("attributes", attributes);
+        }
+        frame
             .text("topic", topic)
             .text("defaultTopic", "TBW102")
             .number("readQueueNums", queues)
@@ -65,6 +79,11 @@ impl Connection {
             .number("topicSysFlag", 0)
             .text("order", "false")
             .finish();
+        self.response(|response| response.check()).await
+    }
+
+    pub async fn delete_topic(&mut self, topic: &str) -> Result<(), Error> {
+        self.request(request::DELETE_TOPIC, 0).text("topic", topic).finish();
         self.response(|response| response.check()).await
     }
 }

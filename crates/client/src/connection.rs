@@ -46,6 +46,11 @@ impl Connection {
         FrameWriter::request(&mut self.output, code, opaque)
     }
 
+    /// The socket and the queued bytes that it has not taken, for playing a client that stalls.
+    pub fn into_parts(mut self) -> (TcpStream, Vec<u8>) {
+        (self.stream, self.output.split_off(self.sent))
+    }
+
     /// Sends what is queued, and hands over every response that has arrived, waiting for at least one.
     /// Requests from the server are passed over. Dropping the future loses nothing.
     pub async fn exchange<E: From<Error>>(

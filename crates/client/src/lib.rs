@@ -6,6 +6,7 @@
 mod admin;
 mod connection;
 mod error;
+mod offsets;
 mod pop;
 mod pull;
 mod send;

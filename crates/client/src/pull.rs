@@ -67,6 +67,15 @@ impl Connection {
             .text("expressionType", language)
             .finish();
     }
+
+    /// Queues the return of the message at `position`, for the group to try again later.
+    pub fn send_back(&mut self, opaque: i32, group: &str, position: u64) {
+        self.request(request::SEND_BACK, opaque)
+            .text("group", group)
+            .number("offset", position)
+            .number("delayLevel", 0)
+            .finish();
+    }
 }
 
 impl<'a> Response<'a> {

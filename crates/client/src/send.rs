@@ -48,12 +48,28 @@ impl Connection {
 
     /// Queues the commit of a half message.
     pub fn commit(&mut self, opaque: i32, group: &str, topic: &str, half: Acknowledgement) {
+        self.end_transaction(opaque, group, topic, half, sys_flag::COMMITTED);
+    }
+
+    /// Queues the rollback of a half message.
+    pub fn roll_back(&mut self, opaque: i32, group: &str, topic: &str, half: Acknowledgement) {
+        self.end_transaction(opaque, group, topic, half, sys_flag::ROLLED_BACK);
+    }
+
+    fn end_transaction(
+        &mut self,
+        opaque: i32,
+        group: &str,
+        topic: &str,
+        half: Acknowledgement,
+        decision: i32,
+    ) {
         self.request(request::END_TRANSACTION, opaque)
             .text("producerGroup", group)
             .text("topic", topic)
             .number("tranStateTableOffset", half.offset)
             .number("commitLogOffset", half.position)
-            .number("commitOrRollback", sys_flag::COMMITTED)
+            .number("commitOrRollback", decision)
             .text("fromTransactionCheck", "false")
             .number("msgId", half.position)
             .finish();
