@@ -6,8 +6,9 @@ use std::time::Duration;
 use apogee_client::{Acknowledgement, Connection, Error, Filter, Outgoing, Pull};
 use rustix::process::{Pid, Signal, kill_process};
 
+/// The binary that `APOGEE_BIN` names, or else the one that Cargo built.
 pub fn apogee() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_apogee"))
+    Command::new(std::env::var_os("APOGEE_BIN").unwrap_or(env!("CARGO_BIN_EXE_apogee").into()))
 }
 
 /// `apogee serve` on ports that the system picks.
@@ -29,7 +30,7 @@ pub fn complaint(command: &mut Command) -> String {
 
 /// Killed when dropped.
 pub struct Server {
-    process: Child,
+    pub process: Child,
     pub name_server: String,
     pub broker: String,
     pub vip: String,
@@ -37,8 +38,12 @@ pub struct Server {
 
 impl Server {
     pub fn start(data_dir: &Path, options: &[&str]) -> Self {
-        let mut process =
-            serve(data_dir, options).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        Self::spawn(serve(data_dir, options).stderr(Stdio::null()))
+    }
+
+    /// Runs a command from [`serve`], and waits until it is ready.
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
         let banner: Vec<_> = lines.take_while(|line| line != "Apogee is ready").collect();
         let words = banner.iter().flat_map(|line| line.split([' ', ',']));
