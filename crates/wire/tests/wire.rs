@@ -1,15 +1,10 @@
-//! The codecs against bytes as clients write them, and against arbitrary bytes.
+//! The codecs against bytes as clients write them. Arbitrary bytes are for `apogee-fuzz-checks`.
 
 use std::collections::BTreeMap;
 
 use apogee_wire::body::{BrokerData, Heartbeat, IntegerKeys, StartFrom, write_json};
-use apogee_wire::message::{BatchItem, Message, OffsetId, Payload, properties};
-use apogee_wire::{Encoding, FieldError, Frame, FrameError, FrameWriter, Header, Language};
-use proptest::collection::{btree_map, vec};
-use proptest::option;
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
+use apogee_wire::message::{Message, OffsetId, Payload, properties};
+use apogee_wire::{Encoding, FieldError, Frame, FrameError, Header, Language};
 
 fn json_header(text: &str) -> Result<Header<'_>, apogee_wire::HeaderError> {
     Header::parse(&Frame { encoding: Encoding::Json, header: text.as_bytes(), body: &[] })
@@ -130,79 +125,4 @@ fn properties_are_read_as_java_reads_them() {
     assert_eq!(properties::iter(text).collect::<Vec<_>>(), [("a", "1"), ("中", "文"), ("a", "2")]);
     let found = ["a", "中", "empty", "stray", "mpty"].map(|name| properties::get(text, name));
     assert_eq!(found, [Some("2"), Some("文"), None, None, None]);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
-
-    #[test]
-    fn a_written_frame_reads_back(opaque: i32, number: u64, text in "(?s).+", body in vec(any::<u8>(), 0..64)) {
-        let mut out = Vec::new();
-        let writer = FrameWriter::response(&mut out, 17, opaque, Some(&text));
-        writer.text("text", &text).number("number", number).body(|out| out.extend(&body));
-        prop_assert_eq!(Frame::split(&mut &out[..out.len() - 1]), Ok(None));
-
-        let frame = Frame::split(&mut &out[..]).unwrap().unwrap();
-        let header = Header::parse(&frame).unwrap();
-        prop_assert!(header.is_response());
-        prop_assert_eq!((header.code, header.opaque, header.remark(), frame.body), (17, opaque, &*text, &*body));
-        prop_assert_eq!((header.fields.get("text"), header.fields.required("number")), (Some(&*text), Ok(number)));
-    }
-
-    #[test]
-    fn json_headers_read_as_serde_json_reads_them(
-        fields in btree_map("[a-c\"é]{1,3}", "[a\\x00-\\x03\\n\"\\\\/中😀]{1,12}", 0..8),
-        pretty: bool,
-        damage in option::of((any::<usize>(), "[\"\\\\{},:u0 ]?")),
-    ) {
-        let value = json!({"code": 7, "extFields": fields, "other": [{"a": "}"}, 1.5]});
-        let mut text: Vec<char> = if pretty { format!("{value:#}") } else { value.to_string() }.chars().collect();
-        if let Some((at, replacement)) = &damage {
-            let at = at % text.len();
-            text.splice(at..=at, replacement.chars());
-        }
-        let text = String::from_iter(text);
-        match (json_header(&text), serde_json::from_str::<Value>(&text)) {
-            (Ok(header), Ok(value)) => {
-                prop_assert_eq!(Some(header.code.into()), value["code"].as_i64());
-                // Damage can make a name appear twice.
-                let fields = value["extFields"].as_object().filter(|read| read.len() == fields.len());
-                for (name, value) in fields.into_iter().flatten() {
-                    prop_assert_eq!(header.fields.get(name).unwrap_or_default(), value.as_str().unwrap());
-                }
-            }
-            _ => prop_assert!(damage.is_some()),
-        }
-    }
-
-    #[test]
-    fn records_and_batch_items_read_back_only_when_whole(body in vec(any::<u8>(), 0..64), text in ".*", cut: usize) {
-        let (mut record, mut batch) = (Vec::new(), Vec::new());
-        let item = BatchItem { flag: 5, body: &body, properties: &text };
-        message(&body, &text).encode(&mut record);
-        item.encode(&mut batch);
-        prop_assert_eq!(Message::split(&mut &record[..]), Ok(message(&body, &text)));
-        prop_assert_eq!(BatchItem::split(&mut &batch[..]), Ok(item));
-        prop_assert!(Message::split(&mut &record[..cut % record.len()]).is_err());
-        prop_assert!(BatchItem::split(&mut &batch[..cut % batch.len()]).is_err());
-    }
-
-    #[test]
-    fn decoders_stay_within_arbitrary_bytes(bytes in vec(prop_oneof![4 => 0..3u8, 1 => any::<u8>()], 0..200)) {
-        for encoding in [Encoding::Json, Encoding::Binary] {
-            if let Ok(header) = Header::parse(&Frame { encoding, header: &bytes, body: &[] }) {
-                prop_assert!(header.remark().len() <= bytes.len());
-            }
-        }
-        if let Ok(Some(frame)) = Frame::split(&mut &bytes[..]) {
-            prop_assert!(8 + frame.header.len() + frame.body.len() <= bytes.len());
-        }
-        if let Ok(item) = BatchItem::split(&mut &bytes[..]) {
-            prop_assert!(22 + item.body.len() + item.properties.len() <= bytes.len());
-        }
-        prop_assert!(Message::split(&mut &bytes[..]).is_err());
-        let text = String::from_utf8_lossy(&bytes);
-        let separated = properties::iter(&text).all(|(name, value)| !name.contains('\u{1}') && !value.contains('\u{2}'));
-        prop_assert!(separated);
-    }
 }

@@ -72,26 +72,6 @@ fn length_and_nesting_are_limited() {
 }
 
 #[test]
-fn any_string_of_tokens_is_parsed_or_refused_with_its_place() {
-    const TOKENS: [&str; 20] = [
-        "a", "s", "3", "1e", ".", "'", "'x'", "(", ")", "=", "<", "NOT", "AND", "IN", "IS", "NULL",
-        "BETWEEN", "-", "/*", "中",
-    ];
-    let mut parsed = 0;
-    for number in 0..20_usize.pow(4) {
-        let text = (0..4)
-            .map(|place| TOKENS[number / 20_usize.pow(place) % 20])
-            .collect::<Vec<_>>()
-            .join([" ", ""][number % 7 / 6]);
-        match sql(&text) {
-            Ok(filter) => parsed += 1 + usize::from(filter.admits(0, PROPERTIES)),
-            Err(error) => assert!(error.contains("at character"), "{error}"),
-        }
-    }
-    assert!(parsed > 100);
-}
-
-#[test]
 fn a_rare_match_is_reached_in_long_strides() {
     let mut rig = Rig::new();
     for n in 0..3000 {
