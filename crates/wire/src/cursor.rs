@@ -14,6 +14,10 @@ impl<'a> Cursor<'a> {
         self.array().map(u8::from_be_bytes)
     }
 
+    pub fn i8(&mut self) -> Option<i8> {
+        self.array().map(i8::from_be_bytes)
+    }
+
     pub fn i16(&mut self) -> Option<i16> {
         self.array().map(i16::from_be_bytes)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use apogee_wire::body::{BrokerData, Heartbeat, IntegerKeys, StartFrom, write_json};
-use apogee_wire::message::{Message, OffsetId, Payload, properties};
+use apogee_wire::message::{MalformedRecord, Message, OffsetId, Payload, properties};
 use apogee_wire::{Encoding, FieldError, Frame, FrameError, Header, Language};
 
 fn json_header(text: &str) -> Result<Header<'_>, apogee_wire::HeaderError> {
@@ -111,6 +111,16 @@ fn a_record_has_its_fields_where_clients_look() {
     assert_eq!(record[28..36], 0x0102_u64.to_be_bytes());
     assert_eq!(record[64..72], *b"\x7f\0\0\x01\0\0\x2a\x9f");
     assert_eq!(record[84..], *b"\0\0\0\x09123456789\x06orders\0\x03k\x01v");
+}
+
+#[test]
+fn a_record_whose_topic_could_not_be_written_is_malformed() {
+    let mut record = Vec::new();
+    Message { topic: &"t".repeat(127), ..message(b"", "") }.encode(&mut record);
+    record.insert(89, b't');
+    record[3] += 1;
+    record[88] += 1;
+    assert_eq!(Message::split(&mut &record[..]), Err(MalformedRecord));
 }
 
 #[test]

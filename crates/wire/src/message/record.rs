@@ -131,7 +131,7 @@ impl<'a> Message<'a> {
             store_host,
             reconsume_times,
             body: Payload { bytes: record.sized(Cursor::i32)?, checksum },
-            topic: record.text(Cursor::u8)?,
+            topic: record.text(Cursor::i8)?,
             properties: record.text(Cursor::i16)?,
         };
         (magic == MAGIC && record.0.is_empty()).then_some(message)
