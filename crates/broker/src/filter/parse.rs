@@ -20,6 +20,9 @@ const KEYWORDS: [&str; 12] = [
     "ENDSWITH",
 ];
 
+/// Each is a search through every message's properties, so the two lengths multiply.
+const PROPERTY_USES: usize = 1024;
+
 const LESS: [bool; 3] = [true, false, false];
 const AT_MOST: [bool; 3] = [true, true, false];
 const AT_LEAST: [bool; 3] = [false, true, true];
@@ -28,7 +31,7 @@ const GREATER: [bool; 3] = [false, false, true];
 type Parsed<T = Expression> = Result<T, Refusal>;
 
 pub fn condition(text: &str) -> Parsed {
-    let mut parser = Parser { text, rest: text, depth: 0 };
+    let mut parser = Parser { text, rest: text, depth: 0, deepest: 0, property_uses: 0 };
     let condition = parser.as_condition(Parser::or)?;
     if !parser.token().is_empty() {
         return Err(parser
@@ -42,6 +45,9 @@ struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
     depth: usize,
+    /// The depth of the deepest operand in the chain of equalities that is being read.
+    deepest: usize,
+    property_uses: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -100,10 +106,10 @@ impl<'a> Parser<'a> {
     }
 
     /// Evaluating recurses once for each level, so they are counted.
-    fn descend(&mut self) -> Parsed<()> {
-        self.depth += 1;
-        if self.depth > limits::EXPRESSION_DEPTH {
-            return Err(self.error(&format!("it nests over {} deep", limits::EXPRESSION_DEPTH)));
+    fn reach(&mut self, depth: usize) -> Parsed<()> {
+        self.deepest = self.deepest.max(depth);
+        if depth > limits::EXPRESSION_DEPTH {
+            return Err(self.error(&format!("it nests over {} deep; flatten it", limits::EXPRESSION_DEPTH)));
         }
         Ok(())
     }
@@ -148,7 +154,7 @@ impl<'a> Parser<'a> {
     }
 
     fn equality(&mut self) -> Parsed {
-        let depth = self.depth;
+        let outside = std::mem::replace(&mut self.deepest, self.depth);
         let mut left = self.comparison()?;
         loop {
             let mut start = *self;
@@ -161,10 +167,11 @@ impl<'a> Parser<'a> {
                 }
                 (start.token() == "<>", right)
             } else {
-                self.depth = depth;
+                self.deepest = self.deepest.max(outside);
                 return Ok(left);
             };
-            self.descend()?;
+            // Each link goes on top of all that came before it, however deep that already is.
+            self.reach(self.deepest + 1)?;
             left = not_if(negated, Expression::Equal(Box::new([left, right])));
         }
     }
@@ -226,7 +233,8 @@ impl<'a> Parser<'a> {
     }
 
     fn unary(&mut self) -> Parsed {
-        self.descend()?;
+        self.depth += 1;
+        self.reach(self.depth)?;
         let operand = if self.take("NOT") {
             not_if(true, self.as_condition(Self::unary)?)
         } else if self.take("+") {
@@ -263,6 +271,12 @@ impl<'a> Parser<'a> {
         };
         let atom =
             atom.ok_or_else(|| self.error("expected a property, a number or 'text' in single quotes"))?;
+        self.property_uses += usize::from(matches!(atom, Expression::Property(_)));
+        if self.property_uses > PROPERTY_USES {
+            return Err(self.error(&format!(
+                "it names properties over {PROPERTY_USES} times; use IN for a list of values"
+            )));
+        }
         self.rest = &self.rest[token.len()..];
         Ok(atom)
     }

@@ -67,8 +67,23 @@ fn length_and_nesting_are_limited() {
     for (piece, end) in [("(", "a"), ("NOT ", "a"), ("- ", "1 > a"), ("a = ", "1")] {
         assert!(sql(&(piece.repeat(5000) + end)).unwrap_err().contains("nests over 64 deep"));
     }
-    assert!(sql(&("a = 1 OR ".repeat(3000) + "a = 3")).unwrap().admits(0, PROPERTIES));
+    assert!(sql(&("a = 1 OR ".repeat(1023) + "a = 3")).unwrap().admits(0, PROPERTIES));
     assert!(sql(&" ".repeat(40_000)).unwrap_err().contains("longer than"));
+}
+
+#[test]
+fn chains_of_equalities_on_top_of_one_another_count_as_nesting() {
+    let stacked =
+        |links| (0..2).fold("TRUE".to_owned(), |inner, _| format!("({inner}{})", " = TRUE".repeat(links)));
+    assert!(sql(&stacked(30)).unwrap().admits(0, ""));
+    assert!(sql(&stacked(31)).unwrap_err().contains("nests over 64 deep"));
+    assert!(sql(&[stacked(30), stacked(30)].join(" AND ")).unwrap().admits(0, ""));
+}
+
+#[test]
+fn searches_of_the_properties_are_limited_and_a_list_is_one() {
+    assert!(sql(&("a = 1 OR ".repeat(1024) + "a = 3")).unwrap_err().contains("over 1024 times; use IN"));
+    assert!(sql(&format!("a IN ({}'3')", "'1',".repeat(8000))).unwrap().admits(0, PROPERTIES));
 }
 
 #[test]
