@@ -166,7 +166,7 @@ async fn lock(run: &Run, connection: &mut Connection, cursors: &[Cursor]) -> any
     let request = LockRequest {
         consumer_group: GROUP.into(),
         client_id: GROUP.into(),
-        mq_set: Some(cursors.iter().map(queue).collect()),
+        mq_set: cursors.iter().map(queue).collect(),
     };
     ensure!(connection.lock(&request).await?.len() == cursors.len(), "the broker did not grant every lock");
     Ok(())

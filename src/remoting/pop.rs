@@ -4,7 +4,7 @@
 //! `startOffset popTime invisibleTime reviveQid retry brokerName queueId offset`. Since a retry comes
 //! from the message's own queue, only the time matters here.
 
-use apogee_broker::{Filter, Handle, Pop, Popped};
+use apogee_broker::{Filter, Handle, Pop, Popped, names};
 use apogee_store::message::Message;
 use apogee_store::{Millis, QueueOffset, StoreError};
 use apogee_wire::body::Acks;
@@ -19,8 +19,6 @@ use crate::engine::{Records, now};
 
 /// RocketMQ spreads its acks over queues, and clients echo the number of one.
 const REVIVE_QUEUE: u32 = 0;
-/// What one batch may acknowledge.
-const ACKS_PER_BATCH: usize = 65_536;
 
 /// `bornTime` is not read: it is the client's clock, and a skew would starve the consumer.
 pub fn parse(link: &Link, request: &Request) -> Result<Poll, Failure> {
@@ -86,13 +84,19 @@ pub fn ack(link: &Link, request: &Request) -> Answer {
 /// A refusal of one does not keep the others from counting.
 pub fn ack_batch(link: &Link, request: &Request) -> Answer {
     let Acks { acks } = request.json()?;
-    let mut handles = Vec::new();
+    let (mut handles, mut outcome) = (Vec::new(), Ok(()));
     for ack in &acks {
+        // They are looked up for each bit, under the broker's lock, so they must be short.
+        if let Err(illegal) = names::check_group(&ack.group).and_then(|()| names::check_topic(&ack.topic)) {
+            outcome = outcome.and(Err(illegal));
+            continue;
+        }
         let bits = BASE64_STANDARD
             .decode(&ack.bits)
             .map_err(|error| Failure::bad_request(format!("an ack's bit set: {error}")))?;
-        let set =
-            (0..bits.len() * 8).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1).take(ACKS_PER_BATCH + 1);
+        let set = (0..bits.len() * 8)
+            .filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1)
+            .take(Acks::MAX_MESSAGES + 1);
         handles.extend(set.map(|bit| Handle {
             group: &ack.group,
             topic: &ack.topic,
@@ -100,13 +104,14 @@ pub fn ack_batch(link: &Link, request: &Request) -> Answer {
             offset: QueueOffset(ack.start_offset) + bit as u64,
             granted_at: Millis(ack.popped_at_ms),
         }));
-        if handles.len() > ACKS_PER_BATCH {
+        if handles.len() > Acks::MAX_MESSAGES {
             return Err(Failure::bad_request(format!(
-                "the batch acknowledges over {ACKS_PER_BATCH} messages; split it"
+                "the batch acknowledges over {} messages; split it",
+                Acks::MAX_MESSAGES
             )));
         }
     }
-    let (mut broker, mut outcome) = (link.engine().lock(), Ok(()));
+    let mut broker = link.engine().lock();
     for handle in handles {
         outcome = outcome.and(broker.ack(handle));
     }

@@ -1,6 +1,6 @@
 //! Who reads which queue: locks for ordered consumers, and assignment by the broker.
 
-use apogee_broker::Assignment;
+use apogee_broker::{Assignment, names};
 use apogee_wire::body::{
     self, AssignmentQuery, Assignments, ConsumeMode, IntegerKeys, LockRequest, Locked, Mode, Queue,
 };
@@ -13,7 +13,7 @@ use crate::engine::now;
 pub fn lock(link: &Link, request: &Request) -> Answer {
     let LockRequest { consumer_group, client_id, mq_set } = request.json()?;
     let mut queues = Vec::new();
-    for queue in mq_set.unwrap_or_default() {
+    for queue in mq_set {
         if link.engine().lock().lock_queue(
             &consumer_group,
             &client_id,
@@ -29,7 +29,9 @@ pub fn lock(link: &Link, request: &Request) -> Answer {
 
 pub fn unlock(link: &Link, request: &Request) -> Answer {
     let LockRequest { consumer_group, client_id, mq_set } = request.json()?;
-    for queue in mq_set.unwrap_or_default() {
+    // It is looked up for each queue, so it must be short.
+    names::check_group(&consumer_group)?;
+    for queue in mq_set {
         link.engine().lock().unlock_queue(&consumer_group, &client_id, &queue.topic, queue.queue_id as u32);
     }
     Ok(Reply::default())

@@ -103,6 +103,25 @@ fn heartbeats_are_read_with_ordinals_and_nulls() {
 }
 
 #[test]
+fn a_heartbeats_limits_count_all_its_consumers_together() {
+    let read = |consumers: usize, subscriptions: usize, kind: &str, bytes: usize| {
+        let subscription =
+            format!(r#"{{"topic":"t","expressionType":"{kind}","subString":"{}"}}"#, "a".repeat(bytes));
+        let subscriptions = vec![subscription; subscriptions].join(",");
+        let consumers =
+            vec![format!(r#"{{"groupName":"g","subscriptionDataSet":[{subscriptions}]}}"#); consumers]
+                .join(",");
+        let heartbeat = format!(r#"{{"clientID":"c","consumerDataSet":[{consumers}]}}"#);
+        serde_json::from_str::<Heartbeat>(&heartbeat).map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(read(10_000, 10, "TAG", 11), Ok(()));
+    assert_eq!(read(32, 1, "SQL92", 32 << 10), Ok(()));
+    assert!(read(10_001, 0, "TAG", 0).unwrap_err().contains("over 10000 consumers"));
+    assert!(read(11, 9091, "TAG", 0).unwrap_err().contains("over 100000 subscriptions"));
+    assert!(read(33, 1, "SQL92", 32 << 10).unwrap_err().contains("over 1048576 bytes"));
+}
+
+#[test]
 fn a_record_has_its_fields_where_clients_look() {
     let mut record = Vec::new();
     message(b"123456789", "k\u{1}v").encode(&mut record);

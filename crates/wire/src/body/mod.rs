@@ -1,6 +1,7 @@
 //! The JSON bodies of requests and responses.
 
 mod admin;
+mod bounded;
 mod fastjson;
 mod heartbeat;
 mod queues;

@@ -1,8 +1,13 @@
 //! Bodies about who reads which queue.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::bounded::Limit;
 use super::{IntegerKeys, write_json};
+
+/// As many as a group can hold locks on.
+const QUEUES: Limit = Limit { most: 100_000, of: "queues", fix: "spread them over more groups" };
+const ACKS: Limit = Limit { most: Acks::MAX_MESSAGES, of: "acks", fix: "split the batch" };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +23,12 @@ pub struct Queue {
 pub struct LockRequest {
     pub consumer_group: String,
     pub client_id: String,
-    pub mq_set: Option<Vec<Queue>>,
+    #[serde(default, deserialize_with = "queues")]
+    pub mq_set: Vec<Queue>,
+}
+
+fn queues<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Queue>, D::Error> {
+    QUEUES.read(deserializer)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,7 +77,17 @@ pub struct Assignment {
 
 #[derive(Debug, Deserialize)]
 pub struct Acks {
+    #[serde(deserialize_with = "acks")]
     pub acks: Vec<BatchAck>,
+}
+
+impl Acks {
+    /// What one batch may acknowledge.
+    pub const MAX_MESSAGES: usize = 65_536;
+}
+
+fn acks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<BatchAck>, D::Error> {
+    ACKS.read(deserializer)
 }
 
 /// Acknowledges some of what one POP took from one queue.
