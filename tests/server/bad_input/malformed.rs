@@ -1,16 +1,11 @@
+//! Frames and requests that make no sense.
+
 use apogee_client::{Error, Outgoing};
 use apogee_wire::code::{request, response};
-use apogee_wire::{Frame, Header};
 use tempfile::tempdir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
+use super::{frame, last_words};
 use crate::harness::{Server, outcome, outgoing, read_queue, send};
-
-fn frame(encoding: u8, header: &[u8]) -> Vec<u8> {
-    let length = header.len() as u32;
-    [&(length + 4).to_be_bytes()[..], &(u32::from(encoding) << 24 | length).to_be_bytes(), header].concat()
-}
 
 #[tokio::test]
 async fn a_malformed_frame_is_explained_and_closes_only_its_own_connection() {
@@ -29,12 +24,8 @@ async fn a_malformed_frame_is_explained_and_closes_only_its_own_connection() {
         (frame(1, b"\0\x0a"), "binary header"),
     ];
     for (bytes, explanation) in cases {
-        let (mut stream, mut reply) = (TcpStream::connect(&server.broker).await.unwrap(), Vec::new());
-        stream.write_all(&bytes).await.unwrap();
-        stream.read_to_end(&mut reply).await.unwrap();
-        let frame = Frame::split(&mut &reply[..]).unwrap().unwrap();
-        let header = Header::parse(&frame).unwrap();
-        assert!(header.code != 0 && header.remark().contains(explanation), "{header:?}");
+        let remark = last_words(&server.broker, &bytes).await;
+        assert!(remark.contains(explanation), "{remark}");
         send(&mut bystander, outgoing("t", 0), b"m").await.unwrap();
     }
 }
