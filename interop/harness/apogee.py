@@ -34,17 +34,15 @@ class Apogee(Broker):
 
     def __init__(self, host: str, folder: Path) -> None:
         self.host = host
+        self.data = folder / "data"
+        # For the next start.
+        self.options: list[str] = []
         self._folder = folder
         self.process: subprocess.Popen[bytes]
 
     def start(self) -> None:
-        command = [os.environ["APOGEE_BIN"], "serve", "--listen", self.host]
-        command += [
-            "--data-dir",
-            str(self._folder / "data"),
-            "-c",
-            str(self._folder / "broker.conf"),
-        ]
+        command = [os.environ["APOGEE_BIN"], "serve", "--listen", self.host, *self.options]
+        command += ["--data-dir", str(self.data), "-c", str(self._folder / "broker.conf")]
         output = self._folder / "broker.out"
         with output.open("wb") as stdout, (self._folder / "broker.log").open("ab") as stderr:
             self.process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
@@ -60,6 +58,11 @@ class Apogee(Broker):
     def stop(self, signal: Signals) -> None:
         self.process.send_signal(signal)
         self.process.wait(self.patience)
+
+    def repair(self) -> str:
+        """Returns the report."""
+        command = [os.environ["APOGEE_BIN"], "store", "repair", "--data-dir", str(self.data)]
+        return subprocess.check_output(command, text=True)
 
     def log(self) -> str:
         return (self._folder / "broker.log").read_text()

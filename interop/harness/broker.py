@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from signal import Signals
 
 from harness import remoting
@@ -16,6 +16,7 @@ QUERY_CONSUMER_OFFSET = 14
 UPDATE_CONSUMER_OFFSET = 15
 UPDATE_AND_CREATE_TOPIC = 17
 GET_MAX_OFFSET = 30
+GET_MIN_OFFSET = 31
 GET_CONSUMER_LIST_BY_GROUP = 38
 GET_ROUTEINFO_BY_TOPIC = 105
 UPDATE_AND_CREATE_SUBSCRIPTIONGROUP = 200
@@ -97,14 +98,19 @@ class Broker(ABC):
         found = eventually(lambda: self.logged(*phrases), within or self.patience)
         assert found, f"no line of the log has all of {phrases}"
 
+    def start_offset(self, topic: str, queue: int) -> int:
+        return int(self.request(GET_MIN_OFFSET, topic=topic, queueId=queue).fields["offset"])
+
     def end_offset(self, topic: str, queue: int) -> int:
         return int(self.request(GET_MAX_OFFSET, topic=topic, queueId=queue).fields["offset"])
 
-    def commit(self, topic: str, group: str, offset: int) -> None:
+    def commit(
+        self, topic: str, group: str, offset: int, queues: Iterable[int] = range(QUEUES)
+    ) -> None:
         """Stores this offset for the group on each queue."""
         self.create_group(group)
         fields = {"topic": topic, "consumerGroup": group, "commitOffset": offset}
-        for queue in range(QUEUES):
+        for queue in queues:
             assert self.request(UPDATE_CONSUMER_OFFSET, queueId=queue, **fields).code == 0
 
     def committed(self, topic: str, group: str) -> list[int]:

@@ -54,7 +54,7 @@ impl Engine {
         }
     }
 
-    /// Shows the inquiry its messages. Gives `false` if that would mean waiting and `wait` forbids it;
+    /// Shows the inquiry its messages. Gives `false` if that would take long and `wait` forbids it;
     /// another call then goes on from there.
     pub fn judge(
         &self,
@@ -62,6 +62,9 @@ impl Engine {
         accepted: &mut Accepted,
         wait: Wait,
     ) -> Result<bool, StoreError> {
+        if wait == Wait::Never && inquiry.is_laborious() {
+            return Ok(false);
+        }
         loop {
             let spans = inquiry.next_spans();
             let show = |record: &[u8]| {

@@ -140,7 +140,7 @@ impl Request<'_> {
 
     fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, reply::Failure> {
         serde_json::from_slice(self.body).map_err(|error| {
-            reply::Failure::bad_request(format!(
+            reply::Failure::bad_request(format_args!(
                 "the body of request {} is malformed: {error}",
                 self.header.code
             ))

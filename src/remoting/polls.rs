@@ -26,7 +26,7 @@ const POLLS_PER_CONNECTION: usize = 100_000;
 const MODEST_POLLS: usize = 1024;
 /// The memory of a waiting poll, and what each byte of its own filter adds once that is parsed.
 const POLL_BYTES: usize = 512;
-const BYTES_PER_FILTER_BYTE: usize = 16;
+const BYTES_PER_FILTER_BYTE: usize = 64;
 
 pub enum Query {
     Pull(Pull),
@@ -184,7 +184,9 @@ impl Polls {
         };
         if let (Some(key), Some(deadline)) = (outcome.awaited(), poll.deadline) {
             if self.waiting.len() >= POLLS_PER_CONNECTION {
-                let text = format!("this connection has its limit of {POLLS_PER_CONNECTION} waiting pulls");
+                let text = format!(
+                    "this connection has its limit of {POLLS_PER_CONNECTION} waiting pulls; spread the queues over more clients"
+                );
                 return Step::Failed(to, Reason::Full.because(text).into());
             }
             let (stock, filter) = (&link.front.budget.polls, poll.reading().filter.as_ref());

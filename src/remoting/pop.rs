@@ -71,7 +71,7 @@ fn handle<'a>(fields: &'a Fields) -> Result<Handle<'a>, Failure> {
         queue: fields.required("queueId")?,
         offset: QueueOffset(fields.required("offset")?),
         granted_at: Millis(
-            popped_at.ok_or_else(|| Failure::bad_request("`extraInfo` is not a message's handle".into()))?,
+            popped_at.ok_or_else(|| Failure::bad_request("`extraInfo` is not a message's handle"))?,
         ),
     })
 }

@@ -33,9 +33,8 @@ fn read_handle(handle: &str) -> Option<(Hold, String)> {
 pub fn recall(request: &Request) -> Result<ColdWork<Answer>, Failure> {
     let fields = &request.header.fields;
     let topic = fields.text("topic")?.to_owned();
-    let (hold, id) = read_handle(fields.text("recallHandle")?).ok_or_else(|| {
-        Failure::bad_request("the recall handle is not one that this broker gave out".into())
-    })?;
+    let (hold, id) = read_handle(fields.text("recallHandle")?)
+        .ok_or_else(|| Failure::bad_request("the recall handle is not one that this broker gave out"))?;
     Ok(Box::new(move |link| {
         let mut buffer = Vec::new();
         let found = link.engine().reader.record(hold.position, &mut buffer)?;

@@ -1,5 +1,8 @@
 //! Answers to everything but sends and pulls, which write their own frames.
 
+use std::fmt::Display;
+use std::io::Write;
+
 use apogee_broker::{Reason, Refusal};
 use apogee_store::StoreError;
 use apogee_wire::body::{IntegerKeys, write_json};
@@ -45,7 +48,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn bad_request(text: String) -> Self {
+    pub fn bad_request(text: impl Display) -> Self {
         Self::Error(response::BAD_PARAMETER, abridged(text))
     }
 
@@ -55,9 +58,13 @@ impl Failure {
 }
 
 /// A parser's error can quote its input at any length.
-pub fn abridged(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(400));
-    text
+pub fn abridged(text: impl Display) -> String {
+    let mut start = [0; 400];
+    let mut rest = &mut start[..];
+    // It fails once there is no more room.
+    let _ = write!(rest, "{text}");
+    let unused = rest.len();
+    String::from_utf8_lossy(&start[..start.len() - unused]).into()
 }
 
 impl From<Refusal> for Failure {
@@ -81,7 +88,7 @@ impl From<Refusal> for Failure {
 
 impl From<FieldError> for Failure {
     fn from(error: FieldError) -> Self {
-        Self::bad_request(error.to_string())
+        Self::bad_request(error)
     }
 }
 

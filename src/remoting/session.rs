@@ -332,6 +332,6 @@ impl Drop for Session {
 
 fn next_request<'a>(input: &mut &'a [u8]) -> Result<Option<Request<'a>>, String> {
     let Some(frame) = Frame::split(input).map_err(|error| error.to_string())? else { return Ok(None) };
-    let header = Header::parse(&frame).map_err(|error| super::reply::abridged(error.to_string()))?;
+    let header = Header::parse(&frame).map_err(super::reply::abridged)?;
     Ok(Some(Request { header, body: frame.body }))
 }

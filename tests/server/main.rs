@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod broker_conf;
+mod damage;
 mod durability;
 mod harness;
+mod retention;
 mod serving;

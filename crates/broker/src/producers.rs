@@ -102,7 +102,7 @@ impl Broker {
         if groups.len() >= limits::PRODUCER_GROUPS_PER_CONNECTION {
             refuse!(
                 Full,
-                "this connection has its limit of {} producer groups",
+                "this connection has its limit of {} producer groups; let producers share a group",
                 limits::PRODUCER_GROUPS_PER_CONNECTION
             );
         }

@@ -8,6 +8,8 @@ use crate::{Asker, Broker, Burial, Cause, ConnectionId, Filter, Refusal, Role, l
 
 /// Bounds the reading that one request does for a SQL92 filter.
 const JUDGED_AT_ONCE: usize = 672;
+/// Filters of this length in all take microseconds for a message.
+const QUICK_FILTER_BYTES: usize = 2 << 10;
 const BURIED_AT_ONCE: usize = 64;
 
 #[derive(Debug, Clone)]
@@ -86,6 +88,12 @@ pub struct Inquiry {
 }
 
 impl Inquiry {
+    /// Whether judging could take long enough to hold up whatever else its thread has to do.
+    pub fn is_laborious(&self) -> bool {
+        let Audience { own, others } = &self.audience;
+        others.iter().chain([own]).map(|filter| filter.text().len()).sum::<usize>() > QUICK_FILTER_BYTES
+    }
+
     /// The next messages to show, in order; none when it has seen enough.
     pub fn next_spans(&self) -> Vec<Span> {
         let count = if self.enough == 0 { 0 } else { self.enough.max(32) };

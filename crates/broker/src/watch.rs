@@ -1,5 +1,7 @@
 //! Pulls that wait for something to read.
 
+use std::collections::BTreeSet;
+
 use apogee_store::{QueueKey, TopicId};
 use foldhash::HashMap;
 
@@ -16,23 +18,23 @@ pub enum WatchKey {
 }
 
 /// A waiting pull. The token is the connection's own name for it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Watch {
     pub connection: ConnectionId,
     pub token: u64,
 }
 
-pub(crate) type Watches = HashMap<WatchKey, Vec<Watch>>;
+pub(crate) type Watches = HashMap<WatchKey, BTreeSet<Watch>>;
 
 impl Broker {
     /// Asks for one [`Event::Wake`] when `key` next changes.
     pub fn watch(&mut self, key: WatchKey, watch: Watch) {
-        self.watches.entry(key).or_default().push(watch);
+        self.watches.entry(key).or_default().insert(watch);
     }
 
     pub fn unwatch(&mut self, key: WatchKey, watch: Watch) {
         let Some(watches) = self.watches.get_mut(&key) else { return };
-        watches.retain(|&other| other != watch);
+        watches.remove(&watch);
         if watches.is_empty() {
             self.watches.remove(&key);
         }

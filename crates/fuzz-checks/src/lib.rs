@@ -7,6 +7,7 @@ pub mod batch;
 pub mod bodies;
 pub mod frames;
 pub mod headers;
+pub mod log;
 pub mod properties;
 pub mod record;
 pub mod selectors;
@@ -26,7 +27,7 @@ macro_rules! targets {
     };
 }
 
-pub const TARGETS: &[Target] = targets![batch, bodies, frames, headers, properties, record, selectors];
+pub const TARGETS: &[Target] = targets![batch, bodies, frames, headers, log, properties, record, selectors];
 
 /// The input as text that any length field has room for.
 fn as_text(input: &[u8]) -> String {

@@ -49,7 +49,7 @@ fn encoded(message: Message) -> Vec<u8> {
     record
 }
 
-fn message<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Message<'a> {
+pub(crate) fn message<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Message<'a> {
     let host = |port| SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
     Message {
         topic,

@@ -96,7 +96,8 @@ impl Inspection {
             inspection.read_file(extent)?;
             progress(number + 1, inspection.files);
         }
-        inspection.unreadable.sort_by_key(|positions| positions.start);
+        // An empty one must not hide another that starts at the same place.
+        inspection.unreadable.sort_by_key(|positions| (positions.start, positions.end));
         Ok(inspection)
     }
 
