@@ -16,6 +16,8 @@ const CONNECTION_BYTES: u64 = 24 << 10;
 const MOST_CONNECTIONS: u64 = 100_000;
 /// A buffer is in use if this part of it moves between two reviews.
 const LEAST_MOVED_PART: usize = 32;
+/// The largest buffers of all stocks but the last.
+const SIZES: [usize; 2] = [256 << 10, 2 << 20];
 
 pub struct Budget {
     /// One for each connection.
@@ -61,9 +63,13 @@ impl Stock {
         self.semaphore.clone().try_acquire_many_owned(amount.min(self.size) as u32).ok().map(Permit)
     }
 
-    /// Only while that leaves half for those who cannot do without.
+    /// Whether taking this would leave half for those who cannot do without.
+    pub fn has_spare(&self, amount: usize) -> bool {
+        self.semaphore.available_permits() >= self.size / 2 + amount
+    }
+
     pub fn try_take_spare(&self, amount: usize) -> Option<Permit> {
-        (self.semaphore.available_permits() >= self.size / 2 + amount).then(|| self.try_take(amount))?
+        self.has_spare(amount).then(|| self.try_take(amount))?
     }
 
     /// First come, first served.
@@ -82,7 +88,14 @@ impl Buffers {
     }
 
     pub fn stock(&self, bytes: usize) -> &Stock {
-        &self.0[[256 << 10, 2 << 20].partition_point(|&most| most < bytes)]
+        &self.0[SIZES.partition_point(|&most| most < bytes)]
+    }
+
+    /// How long an answer may be, if it can be cut to fit. Those who can do with less then never queue,
+    /// and a client that stops reading holds little.
+    pub fn spare_bytes(&self) -> usize {
+        let spare = SIZES.into_iter().rfind(|&bytes| self.stock(bytes).has_spare(bytes));
+        spare.unwrap_or(FREE_BYTES) / 2
     }
 }
 

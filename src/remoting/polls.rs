@@ -45,6 +45,8 @@ pub struct Poll {
     /// It may wait for a message until then.
     deadline: Option<Instant>,
     has_waited: bool,
+    /// As the client asked. The query has less while memory is short.
+    max_bytes: usize,
     accepted: Accepted,
 }
 
@@ -66,9 +68,11 @@ pub fn reading(link: &Link, request: &Request, filter: Option<Filter>) -> Result
 
 impl Poll {
     pub fn new(request: &Request, query: Query, wait_ms: Option<i64>) -> Self {
+        let (Query::Pull(Pull { reading, .. }) | Query::Pop(Pop { reading, .. })) = &query;
         let wait = wait_ms.filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms as u64).min(LONGEST_WAIT));
         Self {
             opaque: request.header.opaque,
+            max_bytes: reading.max_bytes,
             query,
             deadline: wait.map(|wait| Instant::now() + wait),
             has_waited: false,
@@ -174,6 +178,7 @@ pub struct Polls {
 impl Polls {
     pub fn run(&mut self, link: &Link, mut poll: Poll, outbox: &mut Outbox) -> Step {
         let to = poll.reply_to();
+        poll.reading().max_bytes = poll.max_bytes.min(link.front.budget.answers.spare_bytes());
         let mut broker = link.engine().lock();
         let outcome = match poll.ask(&mut broker) {
             Ok(outcome) => outcome,

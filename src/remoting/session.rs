@@ -71,6 +71,8 @@ pub struct Session {
     /// Requests of this client that wait for another.
     relaying: JoinSet<(ReplyTo, Answer)>,
     cold: JoinSet<(Warmed, Option<Permit>)>,
+    /// Memory for answers was short, so the client gets one at a time.
+    is_rationed: bool,
     admission: Admission,
     /// The open batch was full; nothing more is taken in until it is committed.
     backlog: Option<Ticket>,
@@ -94,6 +96,7 @@ impl Session {
             last_relay: 0,
             relaying: JoinSet::new(),
             cold,
+            is_rationed: false,
             admission: Admission::default(),
             backlog: None,
             broken: false,
@@ -102,7 +105,7 @@ impl Session {
 
     pub fn has_room(&mut self) -> bool {
         self.outbox.has_room()
-            && self.cold.len() < COLD_REQUESTS
+            && self.cold.len() < if self.is_rationed { 1 } else { COLD_REQUESTS }
             && self.backlog.is_none()
             && !self.admission.is_waiting()
     }
@@ -282,6 +285,7 @@ impl Session {
     fn spawn(&mut self, bytes: usize, work: ColdWork<Warmed>) {
         let link = self.link.clone();
         let stock = (bytes > FREE_BYTES).then(|| link.front.budget.answers.stock(bytes));
+        self.is_rationed = stock.is_some_and(|stock| !stock.has_spare(bytes));
         match stock.map(|stock| stock.try_take(bytes).ok_or_else(|| stock.take(bytes))).transpose() {
             Ok(permit) => self.cold.spawn_blocking(move || (work(&link), permit)),
             Err(turn) => self.cold.spawn(async move {
