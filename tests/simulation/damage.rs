@@ -31,11 +31,11 @@ impl Simulation {
 
         let mut inspection = inspect();
         if inspection.damage.is_empty() && inspection.index_problem.is_none() {
-            // Zeros after the last entry, and the index's free pages, mean nothing.
-            return assert!(
-                failure.is_ok() && (what.contains(".log") || what.contains("index")),
-                "{what} was not found"
-            );
+            // Zeros after the last entry, the index's free pages, and the base of a whole log mean nothing.
+            let is_whole = disk.list().unwrap().iter().all(|name| !name.ends_with(".kept"));
+            let is_harmless =
+                what.contains(".log") || what.contains("index") || is_whole && what == "the loss of base";
+            return assert!(failure.is_ok() && is_harmless, "{what} was not found");
         }
         let Repair { losses, .. } = repair(&mut inspection, self.now()).unwrap();
         self.count("repairs", 1);

@@ -8,7 +8,7 @@ use apogee::config::Flush;
 use apogee::engine::{Engine, Opened, Sizes, Ticket};
 use apogee_broker::{Settings, Thresholds};
 use apogee_store::disk::{Access, Fault, Lie, MemoryDisk};
-use apogee_store::{Disk, Millis, StoreError};
+use apogee_store::{Disk, Millis, QueueOffset, StoreError};
 
 use crate::model::{DAY_MS, Model, QUEUES, TOPICS, Topic};
 use crate::reading::read_queue;
@@ -293,6 +293,11 @@ impl Simulation {
         })
     }
 
+    fn starts(&self) -> Vec<QueueOffset> {
+        let queues = self.model.topics.keys().flat_map(|name| (0..QUEUES).map(move |queue| (name, queue)));
+        queues.map(|(name, queue)| self.engine().lock().queue_offsets(name, queue).start).collect()
+    }
+
     /// With no more faults, all that was promised must come about.
     fn wind_down(&mut self) {
         self.restart(false);
@@ -302,8 +307,8 @@ impl Simulation {
         self.sweep(1).unwrap();
         if self.random.u8(..3) == 0 {
             // A sweep's checkpoint lacks what that sweep expires.
-            let mut expired = None;
-            while expired.replace(self.tally["messages expired"]) != Some(self.tally["messages expired"]) {
+            let mut starts = None;
+            while starts.replace(self.starts()) != Some(self.starts()) {
                 self.sweep(1).unwrap();
             }
             self.damage_a_copy();
