@@ -1,5 +1,7 @@
 //! Warnings that clients can cause, and so could flood the log with.
 
+use std::fmt::Display;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
@@ -12,6 +14,10 @@ const LINES_PER_PERIOD: usize = 200;
 pub struct Complaints(Mutex<(Option<Instant>, HashSet<String>)>);
 
 impl Complaints {
+    pub fn about(&self, client: SocketAddr, text: impl Display) {
+        self.log(format!("client {}: {text}", client.ip().to_canonical()));
+    }
+
     /// Logs `text`, unless it has been logged this minute.
     pub fn log(&self, text: String) {
         let (started, logged) = &mut *self.0.lock();

@@ -13,6 +13,7 @@ use apogee_store::{Hold, Inspection, Position};
 use indicatif::ProgressBar;
 
 use crate::engine::{self, Repair};
+use crate::replica::{self, WIPE};
 
 /// Check or repair the data directory of a broker that is stopped
 #[derive(clap::Args)]
@@ -34,26 +35,41 @@ enum Action {
     Verify,
     /// Set damaged files aside, keep all in them that is sound, and list what is gone
     Repair,
+    /// Make a replica's directory a single node's, when a majority of its cluster is gone for good
+    Detach,
 }
 
 impl Store {
     pub fn run(self) -> anyhow::Result<()> {
-        let path = self.data_dir.or_else(super::default_data_dir).context("pass --data-dir")?;
+        let path = self.data_dir.or_else(|| super::default_data_dir(None)).context("pass --data-dir")?;
         ensure!(path.is_dir(), "{} is not a directory; pass the broker's --data-dir", path.display());
+        let (disk, mut out) = (Arc::new(OsDisk::lock(&path)?), std::io::stdout().lock());
+        if self.action == Action::Detach {
+            ensure!(!matches!(replica::owner(&*disk), Ok(None)), "{} is not a replica's", path.display());
+            replica::detach(&*disk)?;
+            return Ok(writeln!(
+                out,
+                "Detached. It lacks whatever only the other nodes had; never start them again."
+            )?);
+        }
+        let owner = replica::owner(&*disk)?;
         let bar = ProgressBar::no_length();
-        let mut inspection = Inspection::run(Arc::new(OsDisk::lock(&path)?), |done, files| {
+        let mut inspection = Inspection::run(disk, |done, files| {
             bar.set_length(files as u64);
             bar.set_position(done as u64);
         })?;
         bar.finish_and_clear();
 
-        let mut out = std::io::stdout().lock();
         writeln!(out, "Read {} records in {} files of the log.", inspection.records, inspection.files)?;
         inspection.damage.iter().try_for_each(|damage| writeln!(out, "Damaged: {damage}"))?;
         inspection.index_problem.iter().try_for_each(|problem| writeln!(out, "Damaged: {problem}"))?;
         if inspection.damage.is_empty() && inspection.index_problem.is_none() {
             return Ok(writeln!(out, "No damage found.")?);
         }
+        ensure!(
+            owner.is_none(),
+            "this replica is damaged; {WIPE}. If no other has the data, run `apogee store detach`, and then repair it"
+        );
         if self.action == Action::Verify {
             bail!(
                 "the store is damaged; restore the data directory from a copy, or run `apogee store repair`"

@@ -9,7 +9,7 @@ use apogee_broker::{Permission, limits, names};
 use java_properties::PropertiesIter;
 
 use super::unhonoured::Unhonoured;
-use super::{Config, units};
+use super::{Config, addresses, units};
 
 impl Config {
     /// Applies the file's keys, in any letter case, and gives a line for each thing that the operator
@@ -37,7 +37,8 @@ impl Config {
                 unhonoured.add(key, value)?;
             }
         }
-        self.trace_topic = trace.enabled.then(|| trace.name.unwrap_or_else(|| names::TRACE_TOPIC.into()));
+        self.settings.trace_topic =
+            trace.enabled.then(|| trace.name.unwrap_or_else(|| names::TRACE_TOPIC.into()));
         Ok(unhonoured.notices(self.flush))
     }
 
@@ -47,6 +48,10 @@ impl Config {
         match key {
             "brokerclustername" => settings.cluster = name(value)?,
             "brokername" => settings.broker = name(value)?,
+            // With a name server of its own, joining another cluster would be a surprise.
+            "namesrvaddr" if self.name_server_port.is_none() => {
+                self.name_servers = addresses::name_servers(value)?
+            }
             "regionid" => settings.region = name(value)?,
             "brokerip1" => self.advertise = Some(value.parse()?),
             "bindaddress" => self.listen = value.parse().map_err(|_| "an IP address")?,
@@ -77,7 +82,10 @@ impl Config {
             }
             "traceon" => settings.trace_on = boolean(value)?,
             "tracetopicenable" => trace.enabled = boolean(value)?,
-            "msgtracetopicname" => trace.name = Some(name(value)?),
+            "msgtracetopicname" => {
+                trace.name =
+                    Some(names::check_topic(value).map(|()| value.into()).map_err(|_| "a legal topic name")?)
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -87,10 +95,12 @@ impl Config {
 /// The settings that the file can make, as a file that makes them.
 impl fmt::Display for Config {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let settings = &self.settings;
+        let (settings, name_servers) =
+            (&self.settings, Some(self.name_servers.join(";")).filter(|it| !it.is_empty()));
         let pairs: [(&str, Option<&dyn fmt::Display>); _] = [
             ("brokerClusterName", Some(&settings.cluster)),
             ("brokerName", Some(&settings.broker)),
+            ("namesrvAddr", name_servers.as_ref().map(|it| it as _)),
             ("regionId", Some(&settings.region)),
             ("brokerIP1", self.advertise.as_ref().map(|it| it as _)),
             ("bindAddress", Some(&self.listen)),
@@ -108,8 +118,8 @@ impl fmt::Display for Config {
             ("transactionCheckInterval", Some(&settings.check_interval_ms)),
             ("transactionCheckMax", Some(&settings.max_checks)),
             ("traceOn", Some(&settings.trace_on)),
-            ("traceTopicEnable", Some(&self.trace_topic.is_some())),
-            ("msgTraceTopicName", self.trace_topic.as_ref().map(|it| it as _)),
+            ("traceTopicEnable", Some(&settings.trace_topic.is_some())),
+            ("msgTraceTopicName", settings.trace_topic.as_ref().map(|it| it as _)),
         ];
         pairs
             .iter()
@@ -124,7 +134,7 @@ struct TraceTopic {
 }
 
 /// These travel in properties, handles and hand-parsed JSON, where other characters have meanings.
-fn name(value: &str) -> Result<String, &'static str> {
+pub fn name(value: &str) -> Result<String, &'static str> {
     let legal = |c: char| c.is_alphanumeric() || "._-".contains(c);
     let valid = (1..=127).contains(&value.len()) && value.chars().all(legal);
     valid.then(|| value.into()).ok_or(

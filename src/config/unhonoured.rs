@@ -12,7 +12,7 @@ struct Promise {
     lacking: &'static str,
 }
 
-const NO_REPLICAS: &str = "Apogee keeps one copy of each message, on this machine's disk";
+const NO_REPLICAS: &str = "Apogee has no masters and slaves, and makes replicas with --node-id and --peers";
 const NO_USERS: &str = "Apogee has no users or access rules, and would let every client in";
 const NO_TLS: &str = "Apogee does not encrypt connections";
 
@@ -118,7 +118,7 @@ impl Unhonoured {
             _ => None,
         };
         let name_server = (self.names_a_name_server).then_some(
-            "namesrvAddr is ignored: this process is its own name server, and registers with no other",
+            "namesrvAddr is ignored: this process is its own name server; `apogee broker` registers with others",
         );
         let lists = [
             (

@@ -8,19 +8,21 @@ use apogee_broker::Errand;
 use apogee_store::{Millis, StoreError};
 
 use super::{ColdError, Engine, Ticket};
+use crate::offload::Offload;
 
 /// Deadlines are on the wall clock, which can be set forward while we sleep.
 const LONGEST_SLEEP_MS: u64 = 1000;
 
 /// What the engine reads the time from.
-pub type Clock = Box<dyn Fn() -> Millis + Send + Sync>;
+pub type Clock = Arc<dyn Fn() -> Millis + Send + Sync>;
 
 pub fn now() -> Millis {
     Millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
 }
 
-pub async fn run(engine: Arc<Engine>) {
-    loop {
+/// Runs until the engine ends. No errand is under way when it returns.
+pub async fn run(engine: Arc<Engine>, pool: Arc<dyn Offload>) {
+    while !engine.ended.is_cancelled() {
         let (mut due, deadline) = {
             let mut broker = engine.lock();
             let due = VecDeque::from(broker.tick(engine.now()));
@@ -30,19 +32,17 @@ pub async fn run(engine: Arc<Engine>) {
         if due.is_empty() {
             let pause =
                 deadline.map_or(LONGEST_SLEEP_MS, |deadline| LONGEST_SLEEP_MS.min(deadline - engine.now()));
-            let _ =
-                tokio::time::timeout(Duration::from_millis(pause), engine.deadline_moved.notified()).await;
-            continue;
+            let woken = tokio::time::timeout(Duration::from_millis(pause), engine.deadline_moved.notified());
+            engine.ended.run_until_cancelled(woken).await;
         }
-        while !due.is_empty() {
-            let runner = engine.clone();
-            let round = tokio::task::spawn_blocking(move || (runner.run_errands(&mut due), due));
-            let Ok((outcome, rest)) = round.await else { return };
-            due = rest;
+        while !due.is_empty() && !engine.ended.is_cancelled() {
+            let (runner, outcome);
+            runner = engine.clone();
+            (outcome, due) = pool.run(move || (runner.run_errands(&mut due), due)).await;
             match outcome {
-                Ok(Some(ticket)) => ticket.committed().await,
+                Ok(Some(ticket)) => drop(engine.ended.run_until_cancelled(ticket.committed()).await),
                 Ok(None) => {}
-                Err(error) => return engine.fail(error),
+                Err(error) => engine.fail(error),
             }
         }
     }
@@ -77,7 +77,7 @@ impl Engine {
                 broker
             }
             Errand::Unshelve(shelf) => {
-                let (holds, mut broker) = (self.checkpoints.shelf(shelf)?, self.lock());
+                let (holds, mut broker) = (self.store.checkpoints.shelf(shelf)?, self.lock());
                 broker.unshelve(shelf, &holds);
                 broker
             }

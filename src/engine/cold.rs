@@ -32,7 +32,7 @@ impl Engine {
     }
 
     pub fn load_page(&self, miss: PageMiss) -> Result<(), StoreError> {
-        self.checkpoints.load_page(miss).inspect_err(|error| self.lose_index(error))
+        self.store.checkpoints.load_page(miss).inspect_err(|error| self.lose_index(error))
     }
 
     /// The engine cannot go on without its indexes. Opening the store again rebuilds them.
@@ -88,7 +88,7 @@ impl Engine {
     fn candidates(&self, search: &KeySearch) -> Result<Vec<Position>, StoreError> {
         let mut positions = self.lock().recent_candidates(search);
         // A checkpoint in between can make a position appear twice, but not vanish.
-        let saved = self.checkpoints.find_key(search.hash, &search.times);
+        let saved = self.store.checkpoints.find_key(search.hash, &search.times);
         positions.extend(saved.inspect_err(|error| self.lose_index(error))?);
         positions.sort_unstable();
         positions.dedup();

@@ -2,10 +2,10 @@
 //! batches grow with the load and nothing ever waits for one to fill.
 
 use apogee_broker::commit::CatalogSnapshot;
-use apogee_store::{Appended, Batch, EntryKind, Log, Origin, Position, StoreError};
+use apogee_store::{Batch, EntryKind, Log, Millis, Origin, Position, Sealed, Snapshot, StoreError};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Core, Engine, Ticket};
+use super::{Core, Engine, Sizes, Ticket};
 use crate::config::Flush;
 
 /// With this many checkpoints' worth unsaved, commits wait. So a slow checkpoint cannot let memory or
@@ -30,14 +30,64 @@ pub struct Committer {
 enum Stage {
     Idle,
     Closed(Closed),
-    Written(Closed, Appended),
+    Written(Closed, Sealed),
 }
 
-struct Closed {
+/// A batch on its way to being committed.
+pub struct Closed {
     ticket: Ticket,
-    in_new_segment: bool,
+    pub in_new_segment: bool,
     catalog: Option<CatalogSnapshot>,
     _admission: Option<OwnedSemaphorePermit>,
+}
+
+impl Core {
+    pub(super) fn is_far_ahead(&self, sizes: &Sizes) -> bool {
+        self.checkpoint_urgency(sizes) >= MOST_UNSAVED
+    }
+
+    pub(super) fn has_work(&self, sizes: &Sizes) -> bool {
+        self.order.is_some() || self.broker.has_staged() && (self.stopping || !self.is_far_ahead(sizes))
+    }
+
+    /// Moves all that is staged into `batch`. The last batch must have been finished.
+    pub(super) fn close(&mut self, batch: &mut Batch) -> Closed {
+        self.broker.close_batch(batch);
+        let (ticket, order) = (std::mem::take(&mut self.open), self.order.take().unwrap_or_default());
+        self.closed = Some(ticket.clone());
+        self.ends_in_records = !batch.is_empty();
+        let catalog = order.snapshot.then(|| self.broker.snapshot_catalog());
+        Closed { ticket, in_new_segment: order.in_new_segment, catalog, _admission: self.admitted.take() }
+    }
+
+    /// The catalog must be as of the last entry that was applied.
+    pub(super) fn take_snapshot(&mut self, catalog: CatalogSnapshot, now: Millis) {
+        let snapshot = self.broker.snapshot(catalog, self.applied, now);
+        self.snapshot = Some(Snapshot { lineage: self.lineage.clone(), ..snapshot });
+    }
+}
+
+impl Engine {
+    /// The batch is committed, as this entry.
+    pub fn finish(&self, closed: Closed, Sealed { entry, positions }: Sealed) {
+        let mut broker = self.lock();
+        broker.apply(&entry);
+        (broker.core.closed, broker.core.applied) = (None, entry.end());
+        if let Some(catalog) = closed.catalog {
+            broker.core.take_snapshot(catalog, entry.origin().time);
+            self.wake_upkeep();
+        }
+        drop(broker);
+        closed.ticket.keep(positions);
+    }
+
+    /// Whether so much has been written since `measured_at` that the free space should be measured again.
+    pub fn should_measure(&self, measured_at: &mut Position) -> bool {
+        let end = self.store.syncer.written();
+        let is_due = self.store.reserve.was_drawn() || end - *measured_at >= self.sizes.reserve / 16;
+        *measured_at = if is_due { end } else { *measured_at };
+        is_due
+    }
 }
 
 impl Committer {
@@ -49,15 +99,15 @@ impl Committer {
         loop {
             let mut core = engine.core.lock();
             engine.work.wait_while(&mut core, |core| {
-                !(self.has_work(engine, core) || core.stopping || core.failure.is_some())
+                !(core.has_work(&engine.sizes) || core.stopping || core.failure.is_some())
             });
-            if core.failure.is_some() || !self.has_work(engine, &core) {
+            if core.failure.is_some() || !core.has_work(&engine.sizes) {
                 return Ok(());
             }
-            let closed = self.close(&mut core);
+            let closed = core.close(&mut self.batch);
             drop(core);
-            let appended = self.write(engine, &closed)?;
-            self.finish(engine, closed, appended);
+            let sealed = self.write(engine, &closed)?;
+            engine.finish(closed, sealed);
         }
     }
 
@@ -67,61 +117,33 @@ impl Committer {
         match std::mem::replace(&mut self.stage, Stage::Idle) {
             Stage::Idle => {
                 let mut core = engine.core.lock();
-                if !self.has_work(engine, &core) {
+                if !core.has_work(&engine.sizes) {
                     return Ok(false);
                 }
-                self.stage = Stage::Closed(self.close(&mut core));
+                self.stage = Stage::Closed(core.close(&mut self.batch));
             }
             Stage::Closed(closed) => {
-                let appended = self.write(engine, &closed)?;
-                self.stage = Stage::Written(closed, appended);
+                let sealed = self.write(engine, &closed)?;
+                self.stage = Stage::Written(closed, sealed);
             }
-            Stage::Written(closed, appended) => self.finish(engine, closed, appended),
+            Stage::Written(closed, sealed) => engine.finish(closed, sealed),
         }
         Ok(true)
     }
 
-    fn has_work(&self, engine: &Engine, core: &Core) -> bool {
-        let is_ahead = || core.checkpoint_urgency(self.log.end().position, &engine.sizes) >= MOST_UNSAVED;
-        core.order.is_some() || core.broker.has_staged() && (core.stopping || !is_ahead())
-    }
-
-    fn close(&mut self, core: &mut Core) -> Closed {
-        core.broker.close_batch(&mut self.batch);
-        let (ticket, order) = (std::mem::take(&mut core.open), core.order.take().unwrap_or_default());
-        core.closed = Some(ticket.clone());
-        core.ends_in_records = !self.batch.is_empty();
-        let catalog = order.snapshot.then(|| core.broker.snapshot_catalog());
-        Closed { ticket, in_new_segment: order.in_new_segment, catalog, _admission: core.admitted.take() }
-    }
-
-    fn write(&mut self, engine: &Engine, closed: &Closed) -> Result<Appended, StoreError> {
+    fn write(&mut self, engine: &Engine, closed: &Closed) -> Result<Sealed, StoreError> {
         if closed.in_new_segment {
             self.log.roll()?;
         }
         let kind = if self.batch.is_empty() { EntryKind::Blank } else { EntryKind::Batch };
-        let appended =
+        let sealed =
             self.log.append(kind, Origin { time: engine.now(), ..Origin::default() }, &mut self.batch)?;
-        let end = appended.entry.end().position;
         if self.flush == Flush::Sync {
-            engine.syncer.sync(end)?;
+            engine.store.syncer.sync(sealed.entry.end().position)?;
         }
-        if engine.reserve.was_drawn() || end - self.measured_at >= engine.sizes.reserve / 16 {
+        if engine.should_measure(&mut self.measured_at) {
             engine.measure_space()?;
-            self.measured_at = end;
         }
-        Ok(appended)
-    }
-
-    fn finish(&mut self, engine: &Engine, closed: Closed, Appended { entry, positions }: Appended) {
-        let mut broker = engine.lock();
-        broker.apply(&entry);
-        broker.core.closed = None;
-        if let Some(catalog) = closed.catalog {
-            broker.core.snapshot = Some(broker.snapshot(catalog, entry.end(), entry.origin().time));
-            engine.chores.notify_all();
-        }
-        drop(broker);
-        closed.ticket.keep(positions);
+        Ok(sealed)
     }
 }

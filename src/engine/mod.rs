@@ -3,7 +3,7 @@
 //! Connections decide under one lock, a run of requests at a time. The [`Committer`] commits whatever
 //! they have staged, [`Upkeep`] saves checkpoints and applies retention, and `clock` drives the broker's
 //! scheduler. Each works in steps: [`Workers`] gives them threads, and the simulation takes them in any
-//! order.
+//! order. In a cluster, `replica` commits in place of the [`Committer`], through [`replicated`].
 //!
 //! Lock order: the engine's lock, then a mailbox's. No I/O happens under either.
 
@@ -14,6 +14,7 @@ mod mailbox;
 mod records;
 mod recovery;
 mod repair;
+mod replicated;
 mod sizes;
 mod ticket;
 mod upkeep;
@@ -23,29 +24,38 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use apogee_broker::{Broker, ConnectionId, Settings};
-use apogee_store::disk::{Claim, Reserve};
-use apogee_store::{
-    Checkpoints, Collector, Disk, LogOptions, LogReader, Millis, Position, Segments, Snapshot, StoreError,
-    StoreId, Syncer,
-};
+use apogee_store::disk::Space;
+use apogee_store::{Disk, Lineage, LogPoint, LogReader, Millis, Snapshot, StoreError};
 use foldhash::HashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub use clock::{Clock, now};
+pub use clock::{Clock, now, run as run_clock};
 pub use cold::ColdError;
-pub use committer::Committer;
+pub use committer::{Closed, Committer};
 pub use mailbox::{Mail, Mailbox, Relay};
 pub use records::{Accepted, Records};
 pub use repair::{Repair, repair};
+pub use replicated::Follower;
 pub use sizes::Sizes;
 pub use ticket::Ticket;
 pub use upkeep::Upkeep;
 pub use workers::Workers;
 
 use self::committer::Order;
+use self::recovery::{Recovered, Replay, Store};
 use crate::config::Flush;
+
+/// What an engine is opened with.
+#[derive(Clone)]
+pub struct Setup {
+    pub settings: Arc<Settings>,
+    pub flush: Flush,
+    pub sizes: Sizes,
+    pub clock: Clock,
+}
 
 pub struct Engine {
     core: Mutex<Core>,
@@ -53,19 +63,19 @@ pub struct Engine {
     work: Condvar,
     /// Wakes the upkeep thread.
     chores: Condvar,
+    /// In a replica, these wake the tasks that do the work of those threads.
+    wakers: Option<replicated::Wakers>,
     /// Wakes the clock.
     deadline_moved: Notify,
     clock: Clock,
-    checkpoints: Checkpoints,
-    syncer: Arc<Syncer>,
-    reserve: Arc<Reserve>,
+    store: Store,
     pub sizes: Sizes,
     /// A permit for each byte of sends that may be in flight. See [`Locked::admit`].
     pub admission: Arc<Semaphore>,
     pub reader: Arc<LogReader>,
     pub settings: Arc<Settings>,
-    /// Cancelled when the store fails. Nothing more is committed after that.
-    pub failed: CancellationToken,
+    /// Cancelled when the store fails, or a replica stops leading. No ticket is kept after that.
+    pub ended: CancellationToken,
 }
 
 struct Core {
@@ -85,7 +95,15 @@ struct Core {
     order: Option<Order>,
     snapshot: Option<Snapshot>,
     /// Of the latest checkpoint.
-    saved: Position,
+    saved: LogPoint,
+    applied: LogPoint,
+    lineage: Lineage,
+    /// A leader knows until then that no other has been elected. A single node always knows.
+    lease: Option<Instant>,
+    /// As last measured.
+    space: Space,
+    /// The fullest disk among the other replicas.
+    others_space: Option<Space>,
     /// Upkeep ends first, and then the log thread.
     closing: bool,
     stopping: bool,
@@ -93,9 +111,9 @@ struct Core {
 }
 
 impl Core {
-    /// How many checkpoints' worth are unsaved, when the log ends at `written`.
-    fn checkpoint_urgency(&self, written: Position, sizes: &Sizes) -> u64 {
-        self.broker.checkpoint_urgency().max((written - self.saved) / sizes.checkpoint)
+    /// How many checkpoints' worth are unsaved.
+    fn checkpoint_urgency(&self, sizes: &Sizes) -> u64 {
+        self.broker.checkpoint_urgency().max((self.applied.position - self.saved.position) / sizes.checkpoint)
     }
 }
 
@@ -107,67 +125,59 @@ pub struct Opened {
 }
 
 impl Engine {
-    /// Recovers the broker from `disk`.
-    pub fn open(
-        disk: Arc<dyn Disk>,
-        settings: Arc<Settings>,
-        flush: Flush,
-        sizes: Sizes,
-        clock: Clock,
-    ) -> anyhow::Result<Opened> {
-        let store = StoreId::establish(&*disk)?;
-        let reserve = Reserve::open(disk)?;
-        let segments = Segments::open(reserve.disk(Claim::Log), store)?;
-        let (checkpoints, checkpoint) = Checkpoints::open(reserve.disk(Claim::Checkpoint), segments.clone())?;
-        let from = checkpoint.replay_from();
-        let mut broker = Broker::restore(settings.clone(), checkpoint)?;
-        let options = LogOptions {
-            segment_bytes: sizes.segment,
-            tail_bytes: sizes.tail as usize,
-            direct_io: flush == Flush::Sync,
-        };
-        let (log, saved, losses) =
-            recovery::replay(&mut broker, segments.clone(), &checkpoints, options, from, clock())?;
-        if let lost @ 1.. =
-            losses.messages.iter().map(|(_, _, offsets)| offsets.end - offsets.start).sum::<u64>()
-        {
-            tracing::warn!("{lost} offsets have had no message since a repair");
-        }
-        broker.start(clock());
+    /// Recovers a single node's broker from `disk`.
+    pub fn open(disk: Arc<dyn Disk>, setup: &Setup) -> anyhow::Result<Opened> {
+        let Recovered { store, mut broker, log, saved, lineage } =
+            recovery::recover(disk, setup, Replay::All)?;
+        broker.start((setup.clock)());
+        let engine = Self::new(store, setup, broker, (saved, log.end()), lineage, None)?;
+        Ok(Opened { upkeep: Upkeep::new(&engine), committer: Committer::new(log, setup.flush), engine })
+    }
 
-        let upkeep = Upkeep::new(Collector::new(reserve.disk(Claim::Copy), segments, sizes.segment), clock());
+    fn new(
+        store: Store,
+        setup: &Setup,
+        broker: Broker,
+        (saved, applied): (LogPoint, LogPoint),
+        lineage: Lineage,
+        wakers: Option<replicated::Wakers>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let core = Core {
+            ends_in_records: broker.leads(),
+            broker,
+            open: Ticket::default(),
+            admitted: None,
+            closed: None,
+            mailboxes: HashMap::default(),
+            last_connection: 0,
+            armed: None,
+            order: None,
+            snapshot: None,
+            saved,
+            applied,
+            lineage,
+            lease: None,
+            space: Space { free: 0, capacity: 0 },
+            others_space: None,
+            closing: false,
+            stopping: false,
+            failure: None,
+        };
         let engine = Arc::new(Self {
-            core: Mutex::new(Core {
-                broker,
-                open: Ticket::default(),
-                admitted: None,
-                closed: None,
-                ends_in_records: true,
-                mailboxes: HashMap::default(),
-                last_connection: 0,
-                armed: None,
-                order: None,
-                snapshot: None,
-                saved: saved.position,
-                closing: false,
-                stopping: false,
-                failure: None,
-            }),
+            core: Mutex::new(core),
             work: Condvar::new(),
             chores: Condvar::new(),
+            wakers,
             deadline_moved: Notify::new(),
-            clock,
-            checkpoints,
-            syncer: log.syncer(),
-            reserve,
-            sizes,
-            admission: Arc::new(Semaphore::new(sizes.in_flight as usize)),
-            reader: log.reader(),
-            settings,
-            failed: CancellationToken::new(),
+            clock: setup.clock.clone(),
+            sizes: setup.sizes,
+            admission: Arc::new(Semaphore::new(setup.sizes.in_flight as usize)),
+            reader: store.reader.clone(),
+            store,
+            settings: setup.settings.clone(),
+            ended: CancellationToken::new(),
         });
-        engine.measure_space()?;
-        Ok(Opened { engine, committer: Committer::new(log, flush), upkeep })
+        engine.measure_space().map(|_| engine)
     }
 
     pub fn now(&self) -> Millis {
@@ -175,22 +185,55 @@ impl Engine {
     }
 
     /// Tells the broker how much is free, and gives the most that a copy could write.
-    fn measure_space(&self) -> Result<u64, StoreError> {
-        let (space, reserved) = self.reserve.refill(self.sizes.reserve_after(self.syncer.written().0))?;
-        self.lock().note_space(space, self.sizes.free);
+    pub fn measure_space(&self) -> Result<u64, StoreError> {
+        let Store { reserve, syncer, .. } = &self.store;
+        let (space, reserved) = reserve.refill(self.sizes.reserve_after(syncer.written().0))?;
+        let mut broker = self.lock();
+        broker.core.space = space;
+        let fullest = broker.core.others_space.filter(|other| other.free < space.free).unwrap_or(space);
+        broker.note_space(fullest, self.sizes.free);
         Ok(space.free + reserved / 2)
+    }
+
+    /// Of this node's disk, a moment ago.
+    pub fn space(&self) -> Space {
+        self.core.lock().space
+    }
+
+    /// The same in all replicas of a broker, and in no other broker.
+    pub fn fingerprint(&self) -> u32 {
+        self.store.segments.store.fingerprint()
     }
 
     fn order(&self, order: Order) {
         self.core.lock().order = Some(order);
-        self.work.notify_one();
+        self.wake_committer();
     }
 
-    fn fail(&self, error: StoreError) {
+    #[inline]
+    fn wake_committer(&self) {
+        match &self.wakers {
+            Some(wakers) => wakers.work.notify_one(),
+            None => drop(self.work.notify_one()),
+        }
+    }
+
+    fn wake_upkeep(&self) {
+        match &self.wakers {
+            Some(wakers) => wakers.chores.notify_one(),
+            None => drop(self.chores.notify_all()),
+        }
+    }
+
+    pub fn fail(&self, error: StoreError) {
         self.core.lock().failure.get_or_insert(error);
         self.work.notify_all();
         self.chores.notify_all();
-        self.failed.cancel();
+        self.ended.cancel();
+    }
+
+    pub fn take_failure(&self) -> Option<StoreError> {
+        self.core.lock().failure.take()
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -224,8 +267,21 @@ pub struct Locked<'a> {
 
 impl Locked<'_> {
     /// What to wait for before telling a client anything decided so far; `None` if all is committed.
-    pub fn ticket(&self) -> Option<Ticket> {
-        if self.has_staged() { Some(self.core.open.clone()) } else { self.core.closed.clone() }
+    pub fn ticket(&mut self) -> Option<Ticket> {
+        if self.has_staged() {
+            Some(self.core.open.clone())
+        } else {
+            self.doubt().or(self.core.closed.clone())
+        }
+    }
+
+    /// What to wait for before telling a client even what is committed. A leader that may have been
+    /// replaced must first commit an entry, to show that what it knows is not out of date.
+    pub fn doubt(&mut self) -> Option<Ticket> {
+        self.core.lease.filter(|&lease| lease <= Instant::now())?;
+        self.core.order.get_or_insert_default();
+        self.engine.wake_committer();
+        Some(self.core.open.clone())
     }
 
     /// Keeps the permit for sends just staged until they are committed.
@@ -266,7 +322,7 @@ impl Drop for Locked<'_> {
             self.engine.deadline_moved.notify_one();
         }
         if broker.has_staged() {
-            self.engine.work.notify_one();
+            self.engine.wake_committer();
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use apogee_broker::{Broker, Losses};
 use apogee_store::{Inspection, LogOptions, Mended, Millis};
 
-use super::recovery;
+use super::recovery::Replayer;
 
 pub struct Repair {
     pub set_aside: Vec<PathBuf>,
@@ -17,10 +17,11 @@ pub fn repair(inspection: &mut Inspection, now: Millis) -> anyhow::Result<Repair
     let shelved = inspection.unreadable_shelved()?;
     let Mended { segments, checkpoints, checkpoint, set_aside } = inspection.mend()?;
     let from = checkpoint.replay_from();
+    let lineage = checkpoint.base.lineage.clone();
     let mut broker = Broker::restore(Default::default(), checkpoint)?;
     broker.expect_holds(shelved);
-    let (log, _, mut losses) =
-        recovery::replay(&mut broker, segments, &checkpoints, LogOptions::default(), from, now)?;
+    let mut replayer = Replayer { broker, checkpoints: &checkpoints, lineage, now };
+    let (log, _, mut losses) = replayer.replay(segments, LogOptions::default(), from, None)?;
     if log.end() != from {
         checkpoints.file_base()?;
     }

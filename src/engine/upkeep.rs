@@ -5,12 +5,14 @@
 
 use std::time::Duration;
 
-use apogee_store::{Circumstances, Collector, Millis, Position, Snapshot, StoreError};
+use apogee_store::disk::Claim;
+use apogee_store::{Circumstances, Collector, EntryIndex, Millis, Position, Snapshot, StoreError};
 
 use super::Engine;
 use super::committer::Order;
+use super::recovery::Store;
 
-const ROUND: Duration = Duration::from_millis(200);
+pub(super) const ROUND: Duration = Duration::from_millis(200);
 const SWEEP_MS: u64 = 10_000;
 /// While the disk is short of space.
 const HASTY_SWEEP_MS: u64 = 1000;
@@ -25,6 +27,8 @@ pub struct Upkeep {
     is_behind: bool,
     /// The log's end at the last round.
     written: Position,
+    /// Entries from here on may yet be sent to another replica.
+    pub whole_from: EntryIndex,
 }
 
 #[derive(PartialEq, Eq)]
@@ -35,9 +39,17 @@ enum Stage {
 }
 
 impl Upkeep {
-    pub(super) fn new(collector: Collector, now: Millis) -> Self {
+    pub fn new(engine: &Engine) -> Self {
+        let Store { reserve, segments, .. } = &engine.store;
+        let collector = Collector::new(reserve.disk(Claim::Copy), segments.clone(), engine.sizes.segment);
         let (owed, is_behind, written) = Default::default();
-        Self { collector, stage: Stage::Resting, swept_at: now, owed, is_behind, written }
+        let (stage, whole_from) = (Stage::Resting, EntryIndex(u64::MAX));
+        Self { collector, stage, swept_at: engine.now(), owed, is_behind, written, whole_from }
+    }
+
+    /// How far `whole_from` must move for all that is worth thinning to be thinned.
+    pub fn wanted_until(&self) -> EntryIndex {
+        self.collector.wanted_until()
     }
 
     /// Runs until the engine closes, and ends with a checkpoint.
@@ -67,10 +79,14 @@ impl Upkeep {
 
     /// Does the next piece of work, and says whether another could follow at once.
     pub fn step(&mut self, engine: &Engine) -> Result<bool, StoreError> {
-        let (room, now, written) = (engine.measure_space()?, engine.now(), engine.syncer.written());
+        // Another replica has a sound copy, and should take over.
+        if let Some(damage) = engine.store.segments.damage().filter(|_| engine.wakers.is_some()) {
+            return Err(StoreError::Damaged(damage));
+        }
+        let (room, now) = (engine.measure_space()?, engine.now());
         let mut core = engine.core.lock();
-        let is_urgent = core.checkpoint_urgency(written, &engine.sizes) > 0;
-        let (is_saved, ends_in_records) = (core.saved == written, core.ends_in_records);
+        let (written, is_urgent) = (core.applied.position, core.checkpoint_urgency(&engine.sizes) > 0);
+        let (is_saved, ends_in_records) = (core.saved.position == written, core.ends_in_records);
         let (snapshot, is_short) = (core.snapshot.take(), core.broker.disk_is_short());
         drop(core);
 
@@ -89,7 +105,7 @@ impl Upkeep {
                 }
                 // Damage to the last entry could pass for a torn write, until a later one vouches for it.
                 if std::mem::replace(&mut self.written, written) == written && ends_in_records && !is_saved {
-                    engine.syncer.sync(written)?;
+                    engine.store.syncer.sync(written)?;
                     engine.order(Order::default());
                 }
                 return Ok(false);
@@ -100,8 +116,8 @@ impl Upkeep {
                 self.stage = Stage::Collecting;
             }
             Stage::Collecting => {
-                let circumstances = Circumstances { now, is_short, room };
-                if !self.collector.collect(&engine.checkpoints, circumstances)? || is_urgent {
+                let circumstances = Circumstances { now, is_short, room, whole_from: self.whole_from };
+                if !self.collector.collect(&engine.store.checkpoints, circumstances)? || is_urgent {
                     self.expire(engine, circumstances)?;
                     (self.stage, self.swept_at) = (Stage::Resting, now);
                 }
@@ -111,11 +127,14 @@ impl Upkeep {
     }
 
     fn expire(&mut self, engine: &Engine, circumstances: Circumstances) -> Result<(), StoreError> {
-        let mut expiry = engine.lock().plan_expiry(circumstances.now);
-        expiry.walk(|queue, offset, most| engine.checkpoints.entries(queue, offset, most))?;
-        let is_partial = expiry.is_partial();
-        let has_expired = engine.lock().expire(expiry, circumstances.now);
-        let in_new_segment = self.collector.wants_roll(&engine.checkpoints, circumstances);
+        let (mut is_partial, mut has_expired) = (false, false);
+        if engine.lock().leads() {
+            let mut expiry = engine.lock().plan_expiry(circumstances.now);
+            expiry.walk(|queue, offset, most| engine.store.checkpoints.entries(queue, offset, most))?;
+            is_partial = expiry.is_partial();
+            has_expired = engine.lock().expire(expiry, circumstances.now);
+        }
+        let in_new_segment = self.collector.wants_roll(&engine.store.checkpoints, circumstances);
         self.is_behind = is_partial && has_expired;
         self.owed = (has_expired || in_new_segment).then_some(Order { in_new_segment, snapshot: true });
         Ok(())
@@ -123,10 +142,10 @@ impl Upkeep {
 }
 
 fn save(engine: &Engine, mut snapshot: Snapshot) -> Result<(), StoreError> {
-    engine.syncer.sync(snapshot.point.position)?;
-    engine.checkpoints.save(&mut snapshot)?;
+    engine.store.syncer.sync(snapshot.point.position)?;
+    engine.store.checkpoints.save(&mut snapshot)?;
     let mut broker = engine.lock();
     broker.snapshot_saved(&snapshot);
-    broker.core.saved = snapshot.point.position;
+    broker.core.saved = snapshot.point;
     Ok(())
 }

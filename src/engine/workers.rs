@@ -9,6 +9,7 @@ use apogee_store::StoreError;
 
 use super::{Engine, Opened, clock};
 use crate::config::Flush;
+use crate::offload::Pool;
 
 /// With `--flush async`, about the most that a power cut loses.
 const FLUSH_PERIOD: Duration = Duration::from_millis(200);
@@ -29,7 +30,12 @@ impl Workers {
             helpers.push(spawn(&engine, "flush", sync_periodically)?);
         }
         let committer = spawn(&engine, "log", |engine| committer.run(engine))?;
-        Ok(Self { clock: tokio::spawn(clock::run(engine.clone())), engine, helpers, committer })
+        Ok(Self {
+            clock: tokio::spawn(clock::run(engine.clone(), Arc::new(Pool))),
+            engine,
+            helpers,
+            committer,
+        })
     }
 
     /// Commits what is staged, saves a last checkpoint, and gives the store's failure if it had one.
@@ -37,7 +43,7 @@ impl Workers {
         let Self { engine, clock, helpers, committer } = self;
         clock.abort();
         let finish = move || {
-            engine.reserve.stop_waiting();
+            engine.store.reserve.stop_waiting();
             engine.lock().stage_offsets();
             engine.core.lock().closing = true;
             engine.chores.notify_all();
@@ -45,7 +51,7 @@ impl Workers {
             engine.core.lock().stopping = true;
             engine.work.notify_all();
             committer.join().expect("the log thread panicked");
-            engine.core.lock().failure.take()
+            engine.take_failure()
         };
         tokio::task::spawn_blocking(finish).await.expect("a worker panicked").map_or(Ok(()), Err)
     }
@@ -67,7 +73,7 @@ fn sync_periodically(engine: &Engine) -> Result<(), StoreError> {
         .wait_while_for(&mut engine.core.lock(), |core| !core.closing, FLUSH_PERIOD)
         .timed_out()
     {
-        engine.syncer.sync(engine.syncer.written())?;
+        engine.store.syncer.sync(engine.store.syncer.written())?;
     }
     Ok(())
 }

@@ -1,10 +1,9 @@
 //! What `mqadmin` asks of the broker.
 
 use apogee_broker::{GroupConfig, Permission, ResetTarget, Retention, TopicConfig};
-use apogee_store::{Disk, Millis, QueueOffset};
+use apogee_store::{Millis, QueueOffset};
 use apogee_wire::PROTOCOL_VERSION;
 use apogee_wire::body::{self, GroupList, IntegerKeys, Queue, RuntimeInfo, write_offset_table};
-use apogee_wire::code::response;
 
 use super::reply::{Answer, Failure, Reply};
 use super::session::ColdWork;
@@ -107,9 +106,7 @@ pub fn groups_of_topic(link: &Link, request: &Request) -> Answer {
 pub fn runtime_info(link: &Link) -> Answer {
     let now = now();
     let statistics = link.engine().lock().statistics(now);
-    let space = link.front.disk.space().map_err(|error| {
-        Failure::Error(response::SYSTEM_ERROR, format!("cannot measure the disk: {error}"))
-    })?;
+    let space = link.engine().space();
     let disk_ratio = 1.0 - space.free as f64 / space.capacity.max(1) as f64;
     let table = [
         ("brokerActive", true.to_string()),

@@ -21,7 +21,7 @@ const SIZES: [usize; 2] = [256 << 10, 2 << 20];
 
 pub struct Budget {
     /// One for each connection.
-    pub(super) seats: Stock,
+    seats: Stock,
     pub(super) requests: Arc<Buffers>,
     pub(super) answers: Arc<Buffers>,
     pub(super) polls: Stock,
@@ -35,6 +35,11 @@ impl Budget {
             answers: Buffers::new(memory / 8),
             polls: Stock::new(memory / 16),
         }
+    }
+
+    /// A connection keeps it for as long as it is open.
+    pub fn seat(&self) -> Option<impl Send + use<>> {
+        self.seats.try_take(1)
     }
 }
 

@@ -24,7 +24,7 @@ pub fn heartbeat(link: &Link, request: &Request) -> Answer {
         outcome = outcome.and(link.engine().lock().register_producer(link.id, &producer.group, now()));
     }
     for data in &consumers {
-        let joined = consumer(&client_id, data)
+        let joined = consumer(&client_id, link.origin.entrance, data)
             .and_then(|consumer| link.engine().lock().heartbeat(link.id, &data.group, consumer, now()));
         outcome = outcome.and(joined);
     }
@@ -32,7 +32,7 @@ pub fn heartbeat(link: &Link, request: &Request) -> Answer {
     Ok(Reply::default())
 }
 
-fn consumer(client_id: &Arc<str>, data: &ConsumerData) -> Result<Consumer, Refusal> {
+fn consumer(client_id: &Arc<str>, entrance: u32, data: &ConsumerData) -> Result<Consumer, Refusal> {
     let role = match (data.broadcast, data.push, data.start_from) {
         (true, ..) => Role::Broadcast,
         (false, false, _) => Role::Pull,
@@ -41,7 +41,12 @@ fn consumer(client_id: &Arc<str>, data: &ConsumerData) -> Result<Consumer, Refus
         (false, true, StartFrom::Timestamp) => Role::Push(StartPolicy::Timestamp),
     };
     let filters = data.subscriptions.iter().map(|it| Ok((it.topic.as_str().into(), filter(it)?)));
-    Ok(Consumer { client_id: client_id.clone(), role, filters: filters.collect::<Result<_, Refusal>>()? })
+    Ok(Consumer {
+        client_id: client_id.clone(),
+        entrance,
+        role,
+        filters: filters.collect::<Result<_, Refusal>>()?,
+    })
 }
 
 fn filter(subscription: &SubscriptionData) -> Result<Filter, Refusal> {

@@ -4,12 +4,11 @@ use std::pin::Pin;
 
 use apogee_wire::code::request;
 
-use super::name_server::{self, Lookups};
 use super::polls::Poll;
 use super::reply::{Answer, Failure, Reply};
 use super::session::ColdWork;
 use super::{
-    Link, Port, Request, admin, consumers, lookup, pop, pull, queues, recall, request_reply, transactions,
+    Link, Request, admin, consumers, lookup, pop, pull, queues, recall, request_reply, transactions,
 };
 
 pub enum Handling {
@@ -24,21 +23,9 @@ pub enum Handling {
     Relayed(Pin<Box<dyn Future<Output = Answer> + Send>>),
 }
 
-pub fn dispatch(
-    link: &Link,
-    port: Port,
-    request: &Request,
-    lookups: &mut Lookups,
-) -> Result<Handling, Failure> {
+pub fn dispatch(link: &Link, request: &Request) -> Result<Handling, Failure> {
     use Handling::{Bulky, Cold, Done, Poll, Relayed};
     Ok(match request.header.code {
-        request::ROUTE => Done(name_server::route(link, request, lookups)?),
-        request::CLUSTER => Done(name_server::cluster(link)?),
-        request::LIST_TOPICS => Bulky(Box::new(name_server::topics)),
-        request::GET_KV => Done(name_server::key_value()?),
-        request::DELETE_ROUTE => Done(name_server::delete_route(link, request)?),
-        code if port == Port::NameServer => return Err(Failure::unsupported(code, "name server")),
-
         request::END_TRANSACTION => match transactions::end(request)? {
             (position, work) if link.engine().reader.is_in_memory(position) => Done(work(link)?),
             (_, work) => Cold(work),

@@ -63,6 +63,14 @@ impl Inbox {
         Ok(count > 0)
     }
 
+    /// As [`Self::read`], for bytes that are passed on as they come and so need no shared memory.
+    pub async fn read_piece(&mut self, reader: &mut ReadHalf<'_>) -> io::Result<bool> {
+        self.leave_queue();
+        self.shrink();
+        self.bytes.reserve_exact(FREE_BYTES - self.bytes.len());
+        Ok(reader.read_buf(&mut self.bytes).await? > 0)
+    }
+
     /// Takes in what has already arrived. One-way sends among it are owed a place, though not an answer.
     pub fn read_last(&mut self, reader: &ReadHalf<'_>) {
         self.bytes.reserve(USUAL_BYTES);

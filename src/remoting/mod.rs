@@ -1,6 +1,7 @@
 //! RocketMQ's TCP protocol. These modules translate requests and answers; the rules are the broker's.
 //!
-//! [`connection`] moves bytes, [`session`] tracks requests, [`dispatch`] finds their handlers, and
+//! [`connection`] takes a client to the leader, here or through a [`relay`]. There [`conversation`] moves
+//! bytes, [`session`] tracks requests, [`dispatch`] finds their handlers, and
 //! [`outbox`] keeps each answer back until what it reports is committed.
 
 mod admin;
@@ -8,9 +9,10 @@ mod admission;
 mod budget;
 mod connection;
 mod consumers;
+mod conversation;
 mod dispatch;
+mod exchange;
 mod inbox;
-mod listener;
 mod lookup;
 mod name_server;
 mod outbox;
@@ -19,82 +21,65 @@ mod pop;
 mod pull;
 mod queues;
 mod recall;
+mod relay;
 mod reply;
 mod request_reply;
 mod send;
 mod session;
 mod transactions;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use apogee_broker::{Asker, ConnectionId};
-use apogee_store::disk::OsDisk;
-use apogee_wire::{Header, Language};
+use apogee_wire::{Frame, Header, Language};
 
 pub use budget::Budget;
-pub use listener::{Port, listen};
+pub use connection::serve;
+pub use name_server::NameServer;
 
 use crate::complaints::Complaints;
+use crate::duty::Origin;
 use crate::engine::Engine;
+use crate::routes::{BrokerAddress, LocalBroker};
 
 /// Threads for reads that wait for the disk. More would only queue in the device.
 pub const COLD_THREADS: usize = 32;
 
-/// What all connections share.
+/// What all connections to the broker share.
 pub struct Front {
-    pub engine: Arc<Engine>,
-    pub disk: Arc<OsDisk>,
-    pub address: BrokerAddress,
-    pub budget: Budget,
+    pub broker: Arc<LocalBroker>,
+    pub budget: Arc<Budget>,
     pub complaints: Complaints,
 }
 
-/// How clients are told to reach the broker.
-pub struct BrokerAddress {
-    /// Without one, each client is given the address that it reached us on.
-    pub host: Option<String>,
-    /// What `host` resolves to. Records have room for nothing else.
-    pub ip: Option<Ipv4Addr>,
-    pub port: u16,
-}
-
-/// The two ends of one connection.
+/// One connection, at the engine that serves it.
 #[derive(Clone)]
 struct Link {
     front: Arc<Front>,
+    engine: Arc<Engine>,
     id: ConnectionId,
-    local: SocketAddr,
-    peer: SocketAddr,
+    origin: Origin,
 }
 
 impl Link {
     fn engine(&self) -> &Engine {
-        &self.front.engine
-    }
-
-    /// The broker's `host:port` for this client's routes.
-    fn broker_address(&self) -> String {
-        let BrokerAddress { host, port, .. } = &self.front.address;
-        match host {
-            Some(host) => format!("{host}:{port}"),
-            None => SocketAddr::new(self.local.ip().to_canonical(), *port).to_string(),
-        }
+        &self.engine
     }
 
     /// Clients dial this when they look a message up by its id.
     fn store_host(&self) -> SocketAddrV4 {
-        let BrokerAddress { ip, port, .. } = self.front.address;
-        SocketAddrV4::new(ip.unwrap_or_else(|| as_ipv4(self.local.ip())), port)
+        let BrokerAddress { ip, port, .. } = self.front.broker.address;
+        SocketAddrV4::new(ip.unwrap_or_else(|| as_ipv4(self.origin.local.ip())), port)
     }
 
     fn born_host(&self) -> SocketAddrV4 {
-        SocketAddrV4::new(as_ipv4(self.peer.ip()), self.peer.port())
+        SocketAddrV4::new(as_ipv4(self.origin.peer.ip()), self.origin.peer.port())
     }
 
     /// Logs a line about this client, at most once a minute.
     fn complain(&self, text: impl std::fmt::Display) {
-        self.front.complaints.log(format!("client {}: {text}", self.peer.ip().to_canonical()));
+        self.front.complaints.about(self.origin.peer, text);
     }
 }
 
@@ -112,7 +97,13 @@ struct Request<'a> {
     body: &'a [u8],
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// Takes the first off `input`, if it is whole. After an error no other can be found.
+    fn split(input: &mut &'a [u8]) -> Result<Option<Self>, String> {
+        let Some(frame) = Frame::split(input).map_err(|error| error.to_string())? else { return Ok(None) };
+        Ok(Some(Self { header: Header::parse(&frame).map_err(reply::abridged)?, body: frame.body }))
+    }
+
     /// Go's consumer refuses to start unless all its topics have routes.
     fn asker(&self) -> Asker {
         if self.header.language == Language::Go { Asker::Impatient } else { Asker::Patient }

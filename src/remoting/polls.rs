@@ -173,6 +173,7 @@ pub struct Polls {
     deadlines: BTreeSet<(Instant, u64)>,
     runnable: VecDeque<Poll>,
     last_token: u64,
+    waits_no_more: bool,
 }
 
 impl Polls {
@@ -187,7 +188,9 @@ impl Polls {
                 return self.take_detour(link, poll, detour);
             }
         };
-        if let (Some(key), Some(deadline)) = (outcome.awaited(), poll.deadline) {
+        if let (Some(key), Some(deadline)) =
+            (outcome.awaited(), poll.deadline.filter(|_| !self.waits_no_more))
+        {
             if self.waiting.len() >= POLLS_PER_CONNECTION {
                 let text = format!(
                     "this connection has its limit of {POLLS_PER_CONNECTION} waiting pulls; spread the queues over more clients"
@@ -215,7 +218,7 @@ impl Polls {
             );
             return Step::Done;
         }
-        let ticket = outcome.is_tentative().then(|| broker.ticket()).flatten();
+        let ticket = if outcome.is_tentative() { broker.ticket() } else { broker.doubt() };
         drop(broker);
 
         let bytes = outcome.bytes();
@@ -295,6 +298,11 @@ impl Polls {
             broker.unwatch(key, Watch { connection: link.id, token });
             self.runnable.push_back(Poll { deadline: None, ..poll });
         }
+    }
+
+    pub fn stop_waiting(&mut self, link: &Link) {
+        self.waits_no_more = true;
+        self.expire_all(link);
     }
 
     pub fn expire_all(&mut self, link: &Link) {

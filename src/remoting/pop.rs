@@ -31,7 +31,7 @@ pub fn parse(link: &Link, request: &Request) -> Result<Poll, Failure> {
         ordered: fields.flag("order").unwrap_or(false),
         attempt_id: fields.get("attemptId").map(|id| id[..id.floor_char_boundary(128)].into()),
         from_start: fields.optional("initMode")? == Some(0),
-        address: link.peer.to_string().into(),
+        address: link.origin.peer.to_string().into(),
         round: None,
     };
     Ok(Poll::new(request, Query::Pop(pop), fields.optional("pollTime")?))

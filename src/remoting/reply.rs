@@ -121,6 +121,10 @@ impl ReplyTo {
         if let Err(Failure::Error(_, text)) = &answer {
             link.complain(text);
         }
+        self.write_quietly(answer, out);
+    }
+
+    pub fn write_quietly(self, answer: Answer, out: &mut Vec<u8>) {
         let Some(opaque) = self.0 else { return };
         match answer {
             Ok(Reply { fields, body }) => (fields.iter())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use apogee_broker::Reason;
 use apogee_store::Span;
+use apogee_wire::FrameWriter;
 use apogee_wire::code::{request, response};
-use apogee_wire::{Frame, FrameWriter, Header};
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -19,7 +19,7 @@ use super::outbox::Outbox;
 use super::polls::{Poll, Polls, Step};
 use super::reply::{Answer, Failure, ReplyTo};
 use super::send::Sends;
-use super::{Link, Port, Request, name_server, transactions};
+use super::{Link, Request, transactions};
 use crate::engine::{Mail, Mailbox, Relay, Ticket};
 
 /// Requests of one connection that can wait for the disk at once.
@@ -58,11 +58,9 @@ pub enum Progress {
 
 pub struct Session {
     link: Link,
-    port: Port,
     mailbox: Arc<Mailbox>,
     pub outbox: Outbox,
     polls: Polls,
-    lookups: name_server::Lookups,
     /// Transactions to ask this client about.
     checks: BTreeSet<Span>,
     /// Requests that we sent on behalf of other connections, by their ids.
@@ -80,17 +78,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(link: Link, port: Port, mailbox: Arc<Mailbox>) -> Self {
+    pub fn new(link: Link, mailbox: Arc<Mailbox>) -> Self {
         let outbox =
             Outbox::new(link.front.budget.answers.clone(), link.store_host(), link.engine().settings.clone());
         let (polls, cold) = (Polls::default(), JoinSet::new());
         Self {
             link,
-            port,
             mailbox,
             outbox,
             polls,
-            lookups: Default::default(),
             checks: BTreeSet::new(),
             relayed: HashMap::default(),
             last_relay: 0,
@@ -129,6 +125,11 @@ impl Session {
 
     pub fn expire(&mut self, now: Instant) {
         self.polls.expire(&self.link, now);
+    }
+
+    /// Has pulls answered now, and from now on, since the client will go on with another session.
+    pub fn stop_waiting(&mut self) {
+        self.polls.stop_waiting(&self.link);
     }
 
     /// Waits for anything but the socket. Dropping the future loses nothing.
@@ -208,7 +209,7 @@ impl Session {
                 continue;
             }
             let before = rest;
-            let request = match next_request(&mut rest) {
+            let request = match Request::split(&mut rest) {
                 Ok(Some(request)) => request,
                 Ok(None) => break Progress::Hungry,
                 Err(problem) => {
@@ -216,7 +217,7 @@ impl Session {
                     continue;
                 }
             };
-            if self.port == Port::Broker && Sends::accepts(&request) {
+            if Sends::accepts(&request) {
                 if !self.admission.admits(self.link.engine(), before.len(), self.outbox.awaits_commit()) {
                     rest = before;
                     break Progress::Stalled;
@@ -253,7 +254,7 @@ impl Session {
             return;
         }
         let to = ReplyTo::of(request);
-        match dispatch(&self.link, self.port, request, &mut self.lookups) {
+        match dispatch(&self.link, request) {
             Err(failure) => self.answer(to, Err(failure)),
             Ok(Handling::Done(reply)) => self.answer(to, Ok(reply)),
             Ok(Handling::Poll(poll)) => self.run_poll(*poll),
@@ -309,7 +310,7 @@ impl Session {
             self.broken = true;
             return;
         }
-        let broker = self.link.engine().lock();
+        let mut broker = self.link.engine().lock();
         let ticket = broker.ticket();
         if broker.is_backlogged() {
             self.backlog.clone_from(&ticket);
@@ -332,10 +333,4 @@ impl Drop for Session {
         self.polls.expire_all(&self.link);
         self.link.engine().disconnect(self.link.id);
     }
-}
-
-fn next_request<'a>(input: &mut &'a [u8]) -> Result<Option<Request<'a>>, String> {
-    let Some(frame) = Frame::split(input).map_err(|error| error.to_string())? else { return Ok(None) };
-    let header = Header::parse(&frame).map_err(super::reply::abridged)?;
-    Ok(Some(Request { header, body: frame.body }))
 }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use apogee_client::Connection;
 use tempfile::tempdir;
 
 use crate::harness::{Server, outgoing, read_queue, send};
@@ -29,11 +30,10 @@ async fn a_topic_that_expires_gives_its_space_back_from_files_that_it_shares() {
 
     let freed = async {
         while log_bytes(directory.path()) > 1 << 20 {
-            connection.route("t").await.unwrap();
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(120), freed).await.expect("the space is not given back");
+    tokio::time::timeout(Duration::from_secs(100), freed).await.expect("the space is not given back");
     assert_eq!(read_queue(connection, 0).await, kept);
 
     server.terminate();
@@ -52,6 +52,6 @@ async fn an_attribute_that_is_not_understood_changes_nothing() {
     for attribute in ["+retention.time=soon", "+retention.time=7", "+retention.bytes=-1", "+ttl=1", "ttl"] {
         let refusal = connection.put_topic_with("t", 1, Some(attribute)).await.unwrap_err().to_string();
         assert!(refusal.contains(attribute) && refusal.contains("; use "), "{refusal}");
-        assert!(connection.route("t").await.is_err());
+        assert!(Connection::open(&server.name_server).await.unwrap().route("t").await.is_err());
     }
 }

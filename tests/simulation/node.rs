@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use apogee::config::Flush;
-use apogee::engine::{Engine, Opened, Sizes, Ticket};
+use apogee::engine::{Engine, Opened, Setup, Sizes, Ticket};
 use apogee_broker::{Settings, Thresholds};
 use apogee_store::disk::{Access, Fault, Lie, MemoryDisk};
 use apogee_store::{Disk, Millis, QueueOffset, StoreError};
 
+use crate::cluster::Cluster;
 use crate::model::{DAY_MS, Model, QUEUES, TOPICS, Topic};
 use crate::reading::read_queue;
 
 const STEPS: usize = 600;
 const START: Millis = Millis(20_000 * DAY_MS);
-const KIB: u64 = 1 << 10;
+pub const KIB: u64 = 1 << 10;
+pub const DISK_BYTES: u64 = 256 << 20;
 
 pub type Tally = BTreeMap<&'static str, u64>;
 /// Fails only if the store does.
@@ -28,31 +30,26 @@ pub struct Simulation {
     pub model: Model,
     pub disk: Arc<MemoryDisk>,
     pub last_id: u64,
-    node: Option<Opened>,
+    pub setup: Setup,
+    /// It runs on its own, until there is a cluster.
+    pub node: Option<Opened>,
+    pub cluster: Option<Cluster>,
+    pub unanswered: VecDeque<(Option<Ticket>, Acknowledgement)>,
+    pub tally: Tally,
     clock: Arc<AtomicU64>,
     latest: Millis,
-    settings: Arc<Settings>,
-    sizes: Sizes,
-    flush: Flush,
-    unanswered: VecDeque<(Option<Ticket>, Acknowledgement)>,
     /// The store has been given cause to fail.
     is_at_risk: bool,
-    tally: Tally,
 }
 
 impl Simulation {
-    pub fn run(seed: u64, lie: Option<Lie>) -> Tally {
+    pub fn new(seed: u64, lie: Option<Lie>) -> Self {
         // The store's id is drawn from this.
         fastrand::seed(seed);
         let mut random = fastrand::Rng::with_seed(seed);
         let retention_ms = random.choice([60_000, 3 * DAY_MS]).unwrap();
-        let mut simulation = Self {
-            model: Model::new(retention_ms),
-            disk: Arc::new(MemoryDisk::new(256 << 20, lie)),
-            last_id: 0,
-            node: None,
-            clock: Arc::new(AtomicU64::new(START.0)),
-            latest: START,
+        let clock = Arc::new(AtomicU64::new(START.0));
+        let setup = Setup {
             settings: Arc::new(Settings { retention_ms, ..Settings::default() }),
             sizes: Sizes {
                 segment: random.u64(2..48) * KIB,
@@ -63,24 +60,51 @@ impl Simulation {
                 free: Thresholds { comfortable: 2048 * KIB, least: 512 * KIB },
             },
             flush: if random.u8(..10) == 0 { Flush::Async } else { Flush::Sync },
-            unanswered: VecDeque::new(),
-            is_at_risk: false,
-            tally: Tally::new(),
-            random,
+            clock: Arc::new({
+                let clock = clock.clone();
+                move || Millis(clock.load(Ordering::Relaxed))
+            }),
         };
-        simulation.restart(true);
-        for _ in 0..STEPS {
-            if let Err(error) = simulation.step() {
-                simulation.expect_failure(&error);
-                simulation.restart(true);
-            }
+        let (node, cluster, last_id, unanswered, tally, is_at_risk) = Default::default();
+        let (model, disk) = (Model::new(retention_ms), Arc::new(MemoryDisk::new(DISK_BYTES, lie)));
+        Self {
+            random,
+            model,
+            disk,
+            last_id,
+            setup,
+            node,
+            cluster,
+            unanswered,
+            tally,
+            clock,
+            latest: START,
+            is_at_risk,
         }
-        simulation.wind_down();
-        simulation.tally
     }
 
+    pub fn run_alone(mut self) -> Tally {
+        self.work_alone(STEPS);
+        self.wind_down();
+        self.tally
+    }
+
+    pub fn work_alone(&mut self, steps: usize) {
+        self.restart(true);
+        for _ in 0..steps {
+            if let Err(error) = self.step() {
+                self.expect_failure(&error);
+                self.restart(true);
+            }
+        }
+    }
+
+    /// The one that clients are served by.
     pub fn engine(&self) -> Arc<Engine> {
-        self.node.as_ref().unwrap().engine.clone()
+        match &self.cluster {
+            Some(cluster) => cluster.engine(),
+            None => self.node.as_ref().unwrap().engine.clone(),
+        }
     }
 
     pub fn now(&self) -> Millis {
@@ -107,7 +131,7 @@ impl Simulation {
         self.send_answers();
     }
 
-    fn send_answers(&mut self) {
+    pub fn send_answers(&mut self) {
         while let Some((ticket, learn)) =
             self.unanswered.pop_front_if(|(ticket, _)| ticket.as_ref().is_none_or(Ticket::is_committed))
         {
@@ -133,7 +157,7 @@ impl Simulation {
         Ok(())
     }
 
-    fn move_clock(&mut self) {
+    pub fn move_clock(&mut self) {
         let most =
             self.random.choice([1000, 30_000, 30_000, 120_000, 3_600_000, 4 * DAY_MS, 40 * DAY_MS]).unwrap();
         let (ms, is_back) = (self.random.u64(..most) as i64, self.random.u8(..6) == 0);
@@ -174,6 +198,11 @@ impl Simulation {
     fn upkeep_step(&mut self) -> Result<bool, StoreError> {
         let Opened { engine, upkeep, .. } = self.node.as_mut().unwrap();
         let outcome = upkeep.step(engine);
+        self.check_expiry();
+        outcome
+    }
+
+    pub fn check_expiry(&mut self) {
         let (engine, now) = (self.engine(), self.now());
         for name in Vec::from_iter(self.model.topics.keys().copied()) {
             let broker = engine.lock();
@@ -181,7 +210,6 @@ impl Simulation {
             let count = self.model.expired(name, starts, now, broker.disk_is_short());
             self.count("messages expired", count);
         }
-        outcome
     }
 
     fn tick(&mut self) -> Result<bool, StoreError> {
@@ -221,15 +249,13 @@ impl Simulation {
     }
 
     pub fn open(&self, disk: Arc<MemoryDisk>) -> anyhow::Result<Opened> {
-        let clock = self.clock.clone();
-        let clock = Box::new(move || Millis(clock.load(Ordering::Relaxed)));
-        Engine::open(disk, self.settings.clone(), self.flush, self.sizes, clock)
+        Engine::open(disk, &self.setup)
     }
 
     /// Kills the process or cuts the power, and starts again until that works.
     fn restart(&mut self, with_faults: bool) {
         loop {
-            let cuts_power = self.flush == Flush::Sync && self.random.bool();
+            let cuts_power = self.setup.flush == Flush::Sync && self.random.bool();
             self.count(if cuts_power { "power cuts" } else { "kills" }, 1);
             let disk = if cuts_power {
                 self.disk.after_power_cut(self.random.u64(..))
@@ -253,7 +279,7 @@ impl Simulation {
 
             let started =
                 self.open(self.disk.clone()).map_err(|error| error.downcast::<StoreError>().unwrap());
-            match started.and_then(|node| self.resume(node)) {
+            match started.map(|node| self.node = Some(node)).and_then(|()| self.resume()) {
                 Ok(()) => return,
                 Err(error) => self.expect_failure(&error),
             }
@@ -261,8 +287,9 @@ impl Simulation {
         }
     }
 
-    fn resume(&mut self, node: Opened) -> Outcome {
-        let engine = self.node.insert(node).engine.clone();
+    /// Checks what a new engine has, and learns from it how the requests ended that had no answer.
+    pub fn resume(&mut self) -> Outcome {
+        let engine = self.engine();
         for name in TOPICS {
             let (broker, topic) = (engine.lock(), self.model.topic(name));
             let config = broker.topic_config(name);
@@ -280,6 +307,10 @@ impl Simulation {
 
     /// Runs every thread until none has work.
     pub fn settle(&mut self) -> Outcome {
+        if self.cluster.is_some() {
+            self.settle_cluster();
+            return Ok(());
+        }
         while self.commit_step()? || self.tick()? || self.upkeep_step()? {}
         while self.commit_step()? {}
         Ok(())
@@ -319,14 +350,14 @@ impl Simulation {
         self.delete_topics();
         self.pass(400 * DAY_MS as i64);
         self.sweep(5).unwrap();
-        let kept = self
-            .disk
-            .list()
-            .unwrap()
-            .into_iter()
-            .filter(|name| name.ends_with(".kept") || name.ends_with(".log"));
-        let size = |name: String| (self.disk.open(&name, Access::Existing).unwrap().size().unwrap(), name);
-        let files: Vec<_> = kept.map(size).collect();
-        assert!(files.len() <= 2 && files[0].0 < 100, "nothing is left, yet the log is {files:?}");
+        assert_eq!(leftovers(&self.disk), None, "nothing is left, yet the log is not empty");
     }
+}
+
+/// The log's files with their sizes, unless they are next to nothing.
+pub fn leftovers(disk: &MemoryDisk) -> Option<Vec<(u64, String)>> {
+    let kept =
+        disk.list().unwrap().into_iter().filter(|name| name.ends_with(".kept") || name.ends_with(".log"));
+    let size = |name: String| (disk.open(&name, Access::Existing).unwrap().size().unwrap(), name);
+    Some(Vec::from_iter(kept.map(size))).filter(|files| files.len() > 2 || files[0].0 >= 100)
 }

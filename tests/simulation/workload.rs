@@ -58,7 +58,7 @@ impl Simulation {
         self.audit(is_settled)
     }
 
-    fn next_id(&mut self) -> u64 {
+    pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
     }

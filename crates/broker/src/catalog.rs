@@ -36,7 +36,11 @@ impl Permission {
         self.0 & Self::WRITE != 0
     }
 
-    pub(crate) fn within(self, broker: Self) -> Self {
+    pub fn without_write(self) -> Self {
+        Self(self.0 & !Self::WRITE)
+    }
+
+    pub fn within(self, broker: Self) -> Self {
         Self(self.0 & (broker.0 | Self::INHERIT))
     }
 }

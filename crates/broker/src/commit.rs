@@ -5,7 +5,7 @@
 //! 3. Once the entry is committed, [`Broker::apply`] shows its messages to consumers.
 //!
 //! After a restart, [`Broker::restore`] starts from a checkpoint and [`Broker::replay`] takes each
-//! later record.
+//! later record. A follower goes on like that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -82,7 +82,9 @@ impl Broker {
             meters: Default::default(),
             reunions: Default::default(),
             events: Vec::new(),
+            leads: false,
             stopping: false,
+            route_changes: 0,
         };
         if !is_indexed {
             broker.begin_rebuild(&base);
@@ -94,6 +96,7 @@ impl Broker {
     pub fn replay(&mut self, replayed: Replayed) -> Result<(), StateError> {
         let record = match replayed {
             Replayed::Record(record) => record,
+            Replayed::Entry(..) => return Ok(()),
             Replayed::Reached(point) => {
                 self.advance_rebuild(point.position);
                 return Ok(());
@@ -101,6 +104,7 @@ impl Broker {
         };
         let is_before_base = self.advance_rebuild(record.span.position);
         match record.content {
+            Content::Members(_) => {}
             Content::Fact(_) if is_before_base => {}
             Content::Fact(fact) => self.enact(postcard::from_bytes(fact)?),
             _ if self.rebuild.is_some() => self.refollow(record, is_before_base),
@@ -109,15 +113,23 @@ impl Broker {
         Ok(())
     }
 
-    /// Call this once the log is replayed, before any request.
+    /// Call this once the log is replayed, before any request. A replica calls it when it comes to lead.
     pub fn start(&mut self, now: Millis) {
         assert!(self.rebuild.is_none());
-        self.started_at = now;
+        (self.started_at, self.leads) = (now, true);
+        if let Some(Err(refusal)) = self.settings.trace_topic.clone().map(|it| self.topic_or_new(&it, 1, now))
+        {
+            tracing::warn!("cannot create the topic for traces: {refusal}");
+        }
         self.begin_reunions(now);
         self.resume_transactions();
         Vec::from_iter(self.catalog.groups.keys().cloned())
             .iter()
             .for_each(|group| self.review_leases(group));
+    }
+
+    pub fn leads(&self) -> bool {
+        self.leads
     }
 
     /// Takes in the committed entry of a batch that this broker staged. Its facts already hold.
@@ -182,6 +194,8 @@ impl Broker {
                 self.index.trim(queue, start);
             }
         }
+        self.route_changes +=
+            u64::from(matches!(fact, Fact::Topic { .. } | Fact::TopicDeleted { .. } | Fact::Group { .. }));
         self.catalog.apply(fact);
     }
 

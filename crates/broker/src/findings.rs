@@ -108,11 +108,11 @@ impl Roster {
     /// Two connections with one id are twins only if the older has acted since the newer joined. A
     /// client that reconnected leaves a silent one behind.
     fn twins(&self) -> Option<String> {
-        let mut earliest = BTreeMap::<&str, &Member>::new();
+        let mut earliest = BTreeMap::<_, &Member>::new();
         let mut members: Vec<_> = self.sharers().collect();
         members.sort_by_key(|member| member.joined);
         members.retain(|member| {
-            let older = earliest.entry(&member.consumer.client_id).or_insert(member);
+            let older = earliest.entry(member.consumer.identity()).or_insert(member);
             let is_twin = older.joined < member.joined && older.acted > member.joined;
             *older = if is_twin { older } else { member };
             is_twin
@@ -140,7 +140,7 @@ impl Broker {
         if let Some(roster) = self.members.roster_mut(group) {
             let rivals = roster.find_rival_filters();
             disputed.extend(std::mem::replace(&mut roster.rival_filters, rivals).into_keys());
-            roster.repeats_an_id = BTreeSet::from_iter(roster.sharers().map(|it| &it.consumer.client_id))
+            roster.repeats_an_id = BTreeSet::from_iter(roster.sharers().map(|it| it.consumer.identity()))
                 .len()
                 < roster.sharers().count();
             texts = [roster.mixed_filters(group), roster.mixed_topics(), roster.twins()];

@@ -102,8 +102,11 @@ impl Holds {
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        let fetch_at = self.shelf_to_fetch().map(|(first, _)| Millis(first.due - Millis(FETCH_AHEAD_MS)));
-        self.waiting.first().map(|hold| hold.due).into_iter().chain(fetch_at).min()
+        self.waiting.first().map(|hold| hold.due).into_iter().chain(self.next_fetch()).min()
+    }
+
+    pub fn next_fetch(&self) -> Option<Millis> {
+        self.shelf_to_fetch().map(|(first, _)| Millis(first.due - Millis(FETCH_AHEAD_MS)))
     }
 
     /// While memory has plenty that come first, the next shelf stays where it is.

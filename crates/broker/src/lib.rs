@@ -99,7 +99,10 @@ pub struct Broker {
     meters: meter::Meters,
     reunions: reunion::Reunions,
     events: Vec<Event>,
+    /// Until then it decides nothing, and only replays.
+    leads: bool,
     stopping: bool,
+    route_changes: u64,
 }
 
 /// Something that a connected client must be told.

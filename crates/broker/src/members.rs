@@ -29,9 +29,19 @@ pub struct ConnectionId(pub u64);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Consumer {
     pub client_id: Arc<str>,
+    /// Stands for the address that it dialled. A client sends heartbeats to every replica, and each of
+    /// those connections reaches the leader.
+    pub entrance: u32,
     pub role: Role,
     /// By topic.
     pub filters: BTreeMap<Arc<str>, Filter>,
+}
+
+impl Consumer {
+    /// Two connections that share this are two processes, or one that has reconnected.
+    pub(crate) fn identity(&self) -> (&str, u32) {
+        (&self.client_id, self.entrance)
+    }
 }
 
 pub(crate) struct Member {
@@ -130,7 +140,7 @@ impl Broker {
         roster.sequence += 1;
         if !roster.members.contains_key(&connection) {
             let namesakes =
-                roster.members.iter().filter(|(_, other)| other.consumer.client_id == consumer.client_id);
+                roster.members.iter().filter(|(_, other)| other.consumer.identity() == consumer.identity());
             self.events.extend(namesakes.map(|(&connection, _)| Event::Probe { connection }));
         }
         let joined = roster.members.get(&connection).map_or(roster.sequence, |member| member.joined);

@@ -5,6 +5,7 @@ use crate::{Refusal, limits};
 
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 const _: () = assert!(RETRY_PREFIX.len() + limits::GROUP_NAME_BYTES <= limits::TOPIC_NAME_BYTES);
 
 /// A producer that finds no route for its topic borrows the route of one of these, and its first
@@ -54,7 +55,11 @@ pub fn check_producer_group(name: &str) -> Result<(), Refusal> {
 
 /// Responders need a route for this, though replies go straight to the client that waits.
 pub fn is_reply_topic(topic: &str, cluster: &str) -> bool {
-    topic.strip_suffix("_REPLY_TOPIC") == Some(cluster)
+    topic.strip_suffix(REPLY_SUFFIX) == Some(cluster)
+}
+
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}{REPLY_SUFFIX}")
 }
 
 fn check(kind: &str, name: &str, limit: usize) -> Result<(), Refusal> {

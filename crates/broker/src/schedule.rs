@@ -59,6 +59,9 @@ impl Alarms {
 
 impl Broker {
     pub fn next_deadline(&self) -> Option<Millis> {
+        if !self.leads {
+            return self.holds.next_fetch();
+        }
         self.holds
             .next_deadline()
             .filter(|_| !self.space.timers_wait)
@@ -69,6 +72,10 @@ impl Broker {
 
     /// The errands must be run before the next tick.
     pub fn tick(&mut self, now: Millis) -> Vec<Errand> {
+        // Or a follower would have to remember the end of every hold on its shelves.
+        if !self.leads {
+            return Vec::from_iter(self.holds.shelf_due(now).map(Errand::Unshelve));
+        }
         let mut errands = Vec::new();
         for _ in 0..WORK_PER_TICK {
             if self.alarms.next().is_none_or(|at| at > now) {

@@ -31,6 +31,8 @@ pub struct Settings {
     pub max_checks: u32,
     /// Whether clients that have tracing on should write traces.
     pub trace_on: bool,
+    /// Created at the start, so that clients can write traces while auto-creation is off.
+    pub trace_topic: Option<String>,
     pub region: String,
 }
 
@@ -54,6 +56,7 @@ impl Default for Settings {
             check_interval_ms: 30_000,
             max_checks: 15,
             trace_on: true,
+            trace_topic: None,
             region: "DefaultRegion".into(),
         }
     }

@@ -1,11 +1,13 @@
 //! Creating, changing and finding topics.
 
+use std::sync::Arc;
+
 use apogee_store::{Millis, QueueKey, TopicId};
 
 use crate::catalog::{Fact, Topic};
 use crate::error::{quoted, refuse};
 use crate::readers::Deletion;
-use crate::{Broker, Permission, Refusal, TopicConfig, WatchKey, limits, names};
+use crate::{Broker, Permission, Refusal, Settings, TopicConfig, WatchKey, limits, names};
 
 /// The queues that every client asks a new topic to have, unless it is told otherwise.
 const USUAL_QUEUES: u32 = 4;
@@ -17,6 +19,29 @@ pub enum Asker {
     Patient,
     /// It gives up, or waits half a minute, so it is shown the topic that a first send would create.
     Impatient,
+}
+
+impl Settings {
+    /// The shape of a missing topic that clients may treat as existing and empty.
+    pub fn promised(&self, name: &str, asker: Asker) -> Option<TopicConfig> {
+        let most = self.auto_created_queues;
+        if let Some(group) = names::retrying_group(name) {
+            // A consumer contacts no broker until it has some route, and this may be its only one.
+            let is_admitted = self.auto_create_groups || group == names::TOOLS_GROUP;
+            (is_admitted && names::check_group(group).is_ok()).then_some(TopicConfig::with_queues(1))
+        } else if names::is_reply_topic(name, &self.cluster) {
+            Some(TopicConfig::with_queues(1))
+        } else if !self.auto_create_topics || names::check_topic(name).is_err() {
+            None
+        } else if names::TEMPLATE_TOPICS.contains(&name) {
+            let permission = Permission(Permission::READ_WRITE.0 | Permission::INHERIT);
+            Some(TopicConfig { permission, ..TopicConfig::with_queues(most) })
+        } else {
+            let queues = if names::belongs_to_a_group(name) { 1 } else { USUAL_QUEUES.min(most) };
+            (asker == Asker::Impatient || name == names::TRACE_TOPIC)
+                .then_some(TopicConfig::with_queues(queues))
+        }
+    }
 }
 
 impl Broker {
@@ -65,11 +90,6 @@ impl Broker {
 
     pub fn topic_config(&self, name: &str) -> Option<TopicConfig> {
         self.catalog.topics.get(name).map(|topic| topic.config)
-    }
-
-    /// Creates the topic if it is missing.
-    pub fn ensure_topic(&mut self, name: &str, queues: u32, now: Millis) -> Result<(), Refusal> {
-        self.topic_or_new(name, queues, now).map(drop)
     }
 
     pub(crate) fn topic_or_new(&mut self, name: &str, queues: u32, now: Millis) -> Result<Topic, Refusal> {
@@ -136,24 +156,26 @@ impl Broker {
         Ok(TopicConfig { permission: config.permission.within(self.settings.permission), ..config })
     }
 
-    /// The shape of a missing topic that clients may treat as existing and empty.
+    /// As [`Settings::promised`]. A group that exists has its retry topic, whatever the settings.
     pub(crate) fn promised(&self, name: &str, asker: Asker) -> Option<TopicConfig> {
-        let most = self.settings.auto_created_queues;
-        if let Some(group) = names::retrying_group(name) {
-            // A consumer contacts no broker until it has some route, and this may be its only one.
-            self.admits_group(group).ok().map(|()| TopicConfig::with_queues(1))
-        } else if names::is_reply_topic(name, &self.settings.cluster) {
-            Some(TopicConfig::with_queues(1))
-        } else if !self.settings.auto_create_topics || names::check_topic(name).is_err() {
-            None
-        } else if names::TEMPLATE_TOPICS.contains(&name) {
-            let permission = Permission(Permission::READ_WRITE.0 | Permission::INHERIT);
-            Some(TopicConfig { permission, ..TopicConfig::with_queues(most) })
-        } else {
-            let queues = if names::belongs_to_a_group(name) { 1 } else { USUAL_QUEUES.min(most) };
-            (asker == Asker::Impatient || name == names::TRACE_TOPIC)
-                .then_some(TopicConfig::with_queues(queues))
-        }
+        let is_for_a_group =
+            names::retrying_group(name).is_some_and(|it| self.catalog.groups.contains_key(it));
+        is_for_a_group.then_some(TopicConfig::with_queues(1)).or_else(|| self.settings.promised(name, asker))
+    }
+
+    /// What to tell a name server: every topic, and those that a client of any kind is promised.
+    pub fn routes(&self) -> impl Iterator<Item = (Arc<str>, TopicConfig)> {
+        let groups = self.catalog.groups.keys().map(|group| &**group).chain([names::TOOLS_GROUP]);
+        let usual = names::TEMPLATE_TOPICS.into_iter().chain([names::TRACE_TOPIC]).map(String::from);
+        let promised =
+            groups.map(names::retry_topic).chain(usual).chain([names::reply_topic(&self.settings.cluster)]);
+        let names = self.catalog.topics.keys().cloned().chain(promised.map(Arc::from));
+        names.filter_map(|name| self.route(&name, Asker::Patient).ok().map(|config| (name, config)))
+    }
+
+    /// It rises whenever [`Self::routes`] may have changed.
+    pub fn route_changes(&self) -> u64 {
+        self.route_changes
     }
 
     /// Why a producer that asked for this topic's route will find no queue to send to, if it will.

@@ -1,6 +1,6 @@
 //! Single requests, for a connection that has no other in flight.
 
-use apogee_wire::body::{IntegerKeys, LockRequest, Locked, Queue, Route, write_json};
+use apogee_wire::body::{Cluster, IntegerKeys, LockRequest, Locked, Queue, Route, write_json};
 use apogee_wire::code::{request, response};
 use apogee_wire::message::Message;
 
@@ -10,17 +10,19 @@ impl Connection {
     /// Asks a name server where the topic's queues are.
     pub async fn route(&mut self, topic: &str) -> Result<Route, Error> {
         self.request(request::ROUTE, 0).text("topic", topic).finish();
-        self.response(|response| response.check().and_then(|()| Ok(serde_json::from_slice(response.body)?)))
-            .await
+        self.response(|response| response.json()).await
+    }
+
+    /// Asks a name server for all its brokers.
+    pub async fn cluster(&mut self) -> Result<Cluster, Error> {
+        self.request(request::CLUSTER, 0).finish();
+        self.response(|response| response.json()).await
     }
 
     /// Asks for the locks that ordered consumption needs, and gives the queues that were granted.
     pub async fn lock(&mut self, request: &LockRequest) -> Result<Vec<Queue>, Error> {
         self.request(request::LOCK_QUEUES, 0).body(|out| write_json(out, request, IntegerKeys::Quoted));
-        self.response(|response| {
-            response.check().and_then(|()| Ok(serde_json::from_slice::<Locked>(response.body)?.queues))
-        })
-        .await
+        Ok(self.response(|response| response.json::<Locked>()).await?.queues)
     }
 
     /// Hands over the topic's messages that have this key or id. Apogee gives all of them, newest first

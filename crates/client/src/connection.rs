@@ -1,5 +1,7 @@
 use std::io;
+use std::net::SocketAddr;
 
+use apogee_wire::body::quote_integer_keys;
 use apogee_wire::code::response;
 use apogee_wire::{Frame, FrameWriter, Header};
 use bytes::{Buf, BytesMut};
@@ -31,6 +33,11 @@ impl Response<'_> {
             code => Err(Error::Refused { code, remark: self.header.remark().into() }),
         }
     }
+
+    pub(crate) fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
+        self.check()?;
+        Ok(serde_json::from_slice(&quote_integer_keys(self.body))?)
+    }
 }
 
 impl Connection {
@@ -39,6 +46,10 @@ impl Connection {
             TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
         let stream = connected.map_err(|cause| Error::Connect { address: address.into(), cause })?;
         Ok(Self { stream, output: Vec::new(), sent: 0, input: BytesMut::new() })
+    }
+
+    pub fn local_address(&self) -> Result<SocketAddr, Error> {
+        self.stream.local_addr().map_err(Error::Broken)
     }
 
     /// Queues a request. Its response will carry the same `opaque`.

@@ -8,13 +8,15 @@ use std::sync::Arc;
 
 use crate::checkpoint::{Base, Sieve};
 use crate::disk::{Access, Disk};
-use crate::log::{Extent, Found, Thinner};
-use crate::{Checkpoints, Damage, Millis, Position, Segments, StoreError};
+use crate::log::{DRAFT_NAME, Extent, Found, Thinner};
+use crate::{Checkpoints, Damage, EntryIndex, Millis, Position, Segments, StoreError};
 
 /// A file whose messages are still expiring will soon be empty, and copying it now would be wasted.
 const STEADY_MS: u64 = 5000;
 /// Less than any message, and more than an empty thinned file.
 const LEAST_GAIN_BYTES: u64 = 100;
+/// Rolling writes a few blank entries, which must not be reason enough for the next roll.
+const LEAST_ROLL_BYTES: u64 = 1024;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Circumstances {
@@ -23,6 +25,8 @@ pub struct Circumstances {
     pub is_short: bool,
     /// The most that a copy could write.
     pub room: u64,
+    /// Entries from here on must stay whole, since another replica may be sent them.
+    pub whole_from: EntryIndex,
 }
 
 pub struct Collector {
@@ -32,11 +36,14 @@ pub struct Collector {
     files: BTreeMap<Position, File>,
     /// What the base's file holds, while that is the latest checkpoint's.
     filed: Option<Base>,
+    wanted_until: EntryIndex,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct File {
     extent: Extent,
+    /// Of the entry after its last.
+    end_index: EntryIndex,
     size: u64,
     needed: u64,
     needed_since: Millis,
@@ -48,7 +55,7 @@ struct File {
 
 impl File {
     /// Gaining a quarter bounds what is copied, over all thinnings, to three times what was written.
-    fn is_worth_thinning(&self, Circumstances { now, is_short, room }: Circumstances) -> bool {
+    fn is_worth_thinning(&self, Circumstances { now, is_short, room, .. }: Circumstances) -> bool {
         let before = self.needed_when_thinned.unwrap_or(self.size).min(self.size);
         let gain = before.saturating_sub(self.needed);
         if self.is_spared && !is_short || self.extent.is_thinned && gain < LEAST_GAIN_BYTES {
@@ -63,7 +70,19 @@ impl File {
 impl Collector {
     /// `disk` takes the copies.
     pub fn new(disk: Arc<dyn Disk>, segments: Arc<Segments>, segment_bytes: u64) -> Self {
-        Self { disk, segments, segment_bytes, files: BTreeMap::new(), filed: None }
+        Self {
+            disk,
+            segments,
+            segment_bytes,
+            files: BTreeMap::new(),
+            filed: None,
+            wanted_until: EntryIndex(0),
+        }
+    }
+
+    /// The end of the last file that was worth thinning, whether or not that was allowed.
+    pub fn wanted_until(&self) -> EntryIndex {
+        self.wanted_until
     }
 
     /// Whether the last file holds enough that nothing needs to be worth sealing early.
@@ -72,7 +91,8 @@ impl Collector {
         let last = self.segments.extent_at(Position(u64::MAX)).positions();
         let (size, needed) = (point.position - last.start, ledger.needed(last.clone()));
         let is_spared = ledger.is_spared(last.start, circumstances.now) && !circumstances.is_short;
-        !is_spared && size.saturating_sub(needed) >= (size / 2).max(self.segment_bytes / 256)
+        !is_spared
+            && size.saturating_sub(needed) >= (size / 2).max(self.segment_bytes / 256).max(LEAST_ROLL_BYTES)
     }
 
     /// Deletes or thins the one stretch that costs least, and says whether there was any.
@@ -82,6 +102,8 @@ impl Collector {
         circumstances: Circumstances,
     ) -> Result<bool, StoreError> {
         self.survey(checkpoints, circumstances.now)?;
+        let last_worthwhile = self.files.values().rfind(|file| file.is_worth_thinning(circumstances));
+        self.wanted_until = last_worthwhile.map(|file| file.end_index).unwrap_or_default();
         let Some(stretch) = self.choose(circumstances) else {
             self.filed = None;
             return Ok(false);
@@ -125,12 +147,24 @@ impl Collector {
             false => positions.end - positions.start,
         };
         let (needed_when_thinned, is_spared, is_damaged) = Default::default();
-        Ok(File { extent, size, needed: size, needed_since: now, needed_when_thinned, is_spared, is_damaged })
+        let end_index = self.segments.extent_at(positions.end).start.index;
+        Ok(File {
+            extent,
+            end_index,
+            size,
+            needed: size,
+            needed_since: now,
+            needed_when_thinned,
+            is_spared,
+            is_damaged,
+        })
     }
 
     /// Neighbouring files, ascending.
     fn choose(&self, circumstances: Circumstances) -> Option<Vec<File>> {
-        let worthwhile = self.files.values().filter(|file| file.is_worth_thinning(circumstances));
+        let is_allowed = |file: &&File| file.end_index <= circumstances.whole_from;
+        let worthwhile =
+            self.files.values().take_while(is_allowed).filter(|file| file.is_worth_thinning(circumstances));
         let chosen = *worthwhile.min_by_key(|file| file.needed)?;
         let (start, mut total) = (chosen.extent.start.position, chosen.needed);
         // A neighbour joins only if it is not much bigger, or each small addition would copy it again.
@@ -146,7 +180,9 @@ impl Collector {
             self.files.range(..start).rev().map(|(_, it)| it).take_while(&mut joins).collect();
         stretch.reverse();
         stretch.push(&chosen);
-        stretch.extend(self.files.range(start + 1..).map(|(_, it)| it).take_while(&mut joins));
+        stretch.extend(
+            self.files.range(start + 1..).map(|(_, it)| it).take_while(is_allowed).take_while(&mut joins),
+        );
         Some(stretch.into_iter().copied().collect())
     }
 
@@ -156,7 +192,7 @@ impl Collector {
             Some(base) => base,
             None => self.filed.insert(checkpoints.file_base()?),
         };
-        let (mut thinner, mut kept) = (Thinner::new(&*self.disk)?, Vec::new());
+        let (mut thinner, mut kept) = (Thinner::new(&*self.disk, DRAFT_NAME)?, Vec::new());
         let ledger = checkpoints.ledger();
         let sieve = Sieve { ledger: &ledger.1, base };
         for File { extent, .. } in stretch.iter().filter(|file| file.needed > 0) {

@@ -40,7 +40,7 @@ pub struct Damage {
 
 impl StoreError {
     /// For `map_err`. The path is worked out only on failure.
-    pub(crate) fn io(action: &'static str, path: impl FnOnce() -> PathBuf) -> impl FnOnce(io::Error) -> Self {
+    pub fn io(action: &'static str, path: impl FnOnce() -> PathBuf) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path(), cause }
     }
 

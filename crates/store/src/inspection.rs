@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::disk::{self, Access, Disk};
 use crate::index::QueueSummary;
-use crate::log::{Extent, Found, Layout, Segment, Thinner};
+use crate::log::{DRAFT_NAME, Extent, Found, Layout, Segment, Thinner};
 use crate::{
     Base, Checkpoint, Checkpoints, Content, Damage, EntryIndex, Hold, LogPoint, Placement, Position,
     QueueKey, QueueOffset, Segments, StoreError, StoreId,
@@ -148,6 +148,7 @@ impl Inspection {
         let (mut damage, mut records, mut index) = (Vec::new(), 0, extent.start.index);
         let position = self.scan(extent, |found| {
             match found {
+                Found::EntryStart(..) => {}
                 Found::Record(..) => records += 1,
                 Found::EntryEnd { end, .. } => index = end.index,
                 Found::Damage(found, positions) => damage.push((found, positions)),
@@ -192,7 +193,7 @@ impl Inspection {
             let before = self.layout.extents.iter().rfind(|extent| extent.start.position < gap.start);
             let index = before.map_or(EntryIndex(0), |extent| extent.start.index);
             let extent = thinned(LogPoint { position: gap.start, index }, gap.end);
-            Thinner::new(&*disk)?
+            Thinner::new(&*disk, DRAFT_NAME)?
                 .finish(self.store, extent)
                 .and_then(|()| Thinner::publish(&*disk, extent))?;
         }
@@ -200,7 +201,7 @@ impl Inspection {
         for &damaged in &self.damaged_files {
             set_aside.push(self.copy_aside(damaged)?);
             let (mut thinner, extent) =
-                (Thinner::new(&*disk)?, thinned(damaged.start, damaged.positions().end));
+                (Thinner::new(&*disk, DRAFT_NAME)?, thinned(damaged.start, damaged.positions().end));
             self.scan(damaged, |found| match found {
                 Found::Record(record, bytes) => thinner.keep(record.span.position, bytes),
                 _ => Ok(()),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use apogee_store::disk::{Access, Fault, MemoryDisk, OsDisk};
 use apogee_store::message::{Message, Payload};
 use apogee_store::{
-    Appended, Batch, Content, Damage, Disk, Entry, EntryIndex, EntryKind, Envelope, Log, LogOptions,
-    LogPoint, Millis, Origin, Placement, Position, Replayed, Segments, StoreError, StoreId, TopicId, Wait,
+    Batch, Content, Damage, Disk, Entry, EntryIndex, EntryKind, Envelope, Log, LogOptions, LogPoint, Millis,
+    Origin, Placement, Position, Replayed, Sealed, Segments, StoreError, StoreId, TopicId, Wait,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -20,7 +20,9 @@ fn open(disk: Arc<dyn Disk>, from: LogPoint) -> Result<(Log, Vec<Entry>), StoreE
         replayed.extend(if let Replayed::Record(record) = it { Some(record.span) } else { None });
         Ok::<_, StoreError>(())
     })?;
-    let entries: Vec<_> = (from.index.0..).map_while(|index| log.entry(EntryIndex(index)).unwrap()).collect();
+    let entries: Vec<_> = (from.index.0..log.end().index.0)
+        .map(|index| log.reader().entry(EntryIndex(index)).unwrap())
+        .collect();
     assert_eq!(replayed, Vec::from_iter(entries.iter().flat_map(Entry::records).map(|record| record.span)));
     Ok((log, entries))
 }
@@ -50,7 +52,7 @@ fn stage(batch: &mut Batch, queue: u32, body: &[u8]) {
     batch.push_message(Envelope { topic: TopicId(1), tag_hash: 0, placement: Placement::Queued }, &message);
 }
 
-fn append(log: &mut Log, sizes: &[usize]) -> Appended {
+fn append(log: &mut Log, sizes: &[usize]) -> Sealed {
     let mut batch = Batch::default();
     sizes.iter().for_each(|&size| stage(&mut batch, size as u32 % 3, &vec![size as u8 | 1; size]));
     log.append(EntryKind::Batch, Origin::default(), &mut batch).unwrap()
@@ -93,8 +95,9 @@ fn assert_readable(log: &Log, entries: &[Entry]) {
         assert_eq!(log.reader().record(record.span.position, &mut Vec::new()).unwrap(), Some(record));
     }
     assert!(rest.is_empty());
-    for index in 0..=entries.len() {
-        assert_eq!(log.entry(EntryIndex(index as u64)).unwrap().as_ref(), entries.get(index));
+    assert_eq!(log.end().index.0, entries.len() as u64);
+    for (index, entry) in entries.iter().enumerate().rev() {
+        assert_eq!(log.reader().entry(EntryIndex(index as u64)).unwrap(), *entry);
     }
 }
 
@@ -168,13 +171,13 @@ fn messages_are_grouped_by_queue_but_never_cross_a_fact() {
     batch.push_fact(b"F");
     stage(&mut batch, 0, b"d");
     let origin = Origin { term: 3, leader: 2, time: Millis(9) };
-    let Appended { entry, positions } = fresh().1.append(EntryKind::Membership, origin, &mut batch).unwrap();
+    let Sealed { entry, positions } = fresh().1.append(EntryKind::Membership, origin, &mut batch).unwrap();
 
     let (order, starts): (Vec<u8>, Vec<Position>) = (entry.records())
         .map(|record| match record.content {
             Content::Message(_, message) => (message.body.bytes()[0], record.span.position),
             Content::Fact(fact) => (fact[0], record.span.position),
-            Content::Dropped(_) => panic!("nothing was held"),
+            Content::Dropped(_) | Content::Members(_) => panic!("nothing was held"),
         })
         .unzip();
     assert_eq!(order, b"bacFd");

@@ -26,25 +26,33 @@ pub mod request {
     pub const UNLOCK_QUEUES: i32 = 42;
     pub const CHECK_SUBSCRIPTION: i32 = 46;
     pub const GET_KV: i32 = 101;
+    pub const REGISTER_BROKER: i32 = 103;
+    pub const UNREGISTER_BROKER: i32 = 104;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER: i32 = 106;
     pub const PUT_GROUP: i32 = 200;
+    pub const WIPE_WRITE_PERMISSION: i32 = 205;
     pub const LIST_TOPICS: i32 = 206;
     pub const DELETE_TOPIC: i32 = 215;
     pub const DELETE_ROUTE: i32 = 216;
     pub const RESET_OFFSETS: i32 = 222;
+    pub const TOPICS_OF_CLUSTER: i32 = 224;
     pub const GROUPS_OF_TOPIC: i32 = 300;
     /// [`SEND`] with one-letter field names.
     pub const SEND_COMPACT: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    /// A broker asks whether a name server still has its latest registration.
+    pub const CHECK_REGISTRATION: i32 = 322;
     pub const SEND_REPLY: i32 = 324;
     pub const SEND_REPLY_COMPACT: i32 = 325;
     /// Sent by the broker: here is the reply to the client's request message.
     pub const DELIVER_REPLY: i32 = 326;
+    pub const ADD_WRITE_PERMISSION: i32 = 327;
     pub const LITE_PULL: i32 = 361;
     pub const RECALL: i32 = 370;
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_CONSUME_MODE: i32 = 401;
+    pub const BROKER_HEARTBEAT: i32 = 904;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;

@@ -76,7 +76,7 @@ async fn a_waiting_pull_past_the_limit_is_refused_on_its_own_connection_alone() 
         let other = &mut server.connect().await;
         other.pull(0, waiting(QUEUES - 1));
         // Its answer shows that the pull before it is waiting.
-        other.route("wide").await.unwrap();
+        other.put_topic("wide", QUEUES).await.unwrap();
         send(connection, outgoing("wide", QUEUES - 1), b"m").await.unwrap();
         assert_eq!(pulled(other).await, [b"m"]);
     })
@@ -88,9 +88,9 @@ async fn a_connection_past_the_limit_is_closed_until_another_leaves() {
     confined(async |server, _| {
         let served = async || {
             let mut connection = server.connect().await;
-            match connection.route("t").await {
+            match connection.put_topic("t", 4).await {
                 Err(Error::Broken(_)) => None,
-                route => route.map(|_| Some(connection)).unwrap(),
+                answer => answer.map(|()| Some(connection)).unwrap(),
             }
         };
         let mut seated = Vec::new();

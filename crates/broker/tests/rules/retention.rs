@@ -21,7 +21,9 @@ fn limit(rig: &mut Rig, topic: &str, retention: Retention) {
 /// Three messages, of which group `g` has read one before it goes away.
 fn behind() -> Rig {
     let mut rig = Rig::new();
-    ["a", "b", "c"].iter().for_each(|body| drop(rig.send("t", body, &[])));
+    for body in ["a", "b", "c"] {
+        rig.send("t", body, &[]);
+    }
     rig.broker.commit_offset("g", "t", 0, QueueOffset(1), rig.now).unwrap();
     rig
 }

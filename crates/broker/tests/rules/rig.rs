@@ -77,6 +77,7 @@ pub fn pull_with(reading: Reading) -> Pull {
 pub fn consumer(client_id: &str, role: Role, topic: &str, tags: &str) -> Consumer {
     Consumer {
         client_id: client_id.into(),
+        entrance: 0,
         role,
         filters: [(topic.into(), Filter::parse("TAG", tags).unwrap())].into(),
     }
@@ -248,7 +249,7 @@ impl Rig {
     /// Commits a message to queue 0, and gives its position.
     pub fn place(&mut self, topic: &str, body: &str, pairs: &[(&str, &str)]) -> Position {
         self.send(topic, body, pairs);
-        let entry = self.log.entry(EntryIndex(self.log.end().index.0 - 1)).unwrap().unwrap();
+        let entry = self.log.reader().entry(EntryIndex(self.log.end().index.0 - 1)).unwrap();
         entry.records().last().unwrap().span.position
     }
 

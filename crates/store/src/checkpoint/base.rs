@@ -3,16 +3,16 @@
 //! Every checkpoint holds one. Before any file is thinned, the latest is also copied to a file of its
 //! own, so that the base and the log are all that a rebuild or a new replica needs.
 
+use std::error::Error;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::database::Outcome;
 use crate::disk::{self, Disk};
 use crate::index::QueueSummary;
-use crate::{Damage, Hold, LogPoint, Millis, Position, QueueKey, StoreError, StoreId};
+use crate::{Damage, Hold, Lineage, LogPoint, Millis, Position, QueueKey, StoreError, StoreId};
 
-const NAME: &str = "base";
+pub(crate) const NAME: &str = "base";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Base {
@@ -21,6 +21,7 @@ pub struct Base {
     /// Sorted.
     pub queues: Vec<(QueueKey, QueueSummary)>,
     pub settled: Settled,
+    pub lineage: Lineage,
     /// In the broker's own encoding. Empty in a store that has none yet.
     #[serde(skip)]
     pub state: Vec<u8>,
@@ -50,14 +51,14 @@ impl Base {
         self.state.is_empty() && self.queues.is_empty()
     }
 
-    pub(super) fn encode(&self, store: StoreId) -> Vec<u8> {
+    pub fn encode(&self, store: StoreId) -> Vec<u8> {
         let mut bytes = postcard::to_stdvec(&(store.0, self)).expect("it always serialises into memory");
         bytes.extend_from_slice(&self.state);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
 
-    pub(super) fn decode(bytes: &[u8], store: StoreId) -> Outcome<Self> {
+    pub fn decode(bytes: &[u8], store: StoreId) -> Result<Self, Box<dyn Error>> {
         let whole =
             bytes.split_last_chunk().filter(|(bytes, sum)| crc32fast::hash(bytes).to_le_bytes() == **sum);
         match postcard::take_from_bytes::<(u64, Self)>(whole.ok_or("its base fails its checksum")?.0)? {

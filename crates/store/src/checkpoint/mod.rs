@@ -17,8 +17,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, MutexGuard};
 use redb::{ReadTransaction, ReadableTable, TableDefinition};
 
+pub(crate) use base::NAME as BASE_NAME;
 pub use base::{Base, Settled};
-
 pub use ledger::Pin;
 pub(crate) use ledger::{Ledger, Sieve};
 pub use shelves::{ShelfChanges, ShelfId};
@@ -28,8 +28,8 @@ use self::ledger::Posting;
 use crate::disk::{self, Access, Disk};
 use crate::index::{IndexSnapshot, PageCache, PageMiss, QueueIndex};
 use crate::{
-    Hold, IndexEntry, KeyHash, LogPoint, Millis, Position, QueueKey, QueueOffset, RecentKeys, Segments, Span,
-    StoreError, StoreId,
+    Hold, IndexEntry, KeyHash, Lineage, LogPoint, Millis, Position, QueueKey, QueueOffset, RecentKeys,
+    Segments, Span, StoreError, StoreId,
 };
 
 /// The latest checkpoint's `base` and `ledger`.
@@ -57,6 +57,7 @@ pub struct Snapshot {
     pub taken_at: Millis,
     /// In the broker's own encoding. Empty in the midst of a rebuild, from which no restart can go on.
     pub state: Vec<u8>,
+    pub lineage: Lineage,
     pub index: IndexSnapshot,
     pub keys: RecentKeys,
     pub shelves: ShelfChanges,
@@ -108,8 +109,8 @@ impl Checkpoints {
                     base.write(&*disk, store)?;
                 }
                 let checkpoints = Self::new(disk, segments, database, (base.point, ledger));
-                let index = QueueIndex::restore(base.queues.iter().copied(), checkpoints.pages.clone());
-                Ok((checkpoints, Checkpoint { base, is_indexed: true, index }))
+                let checkpoint = checkpoints.indexed(base);
+                Ok((checkpoints, checkpoint))
             }
             Ok(None) => Self::start_over(disk, segments, filed?),
             Err(problem) => {
@@ -117,6 +118,22 @@ impl Checkpoints {
                 Self::start_over(disk, segments, filed?)
             }
         }
+    }
+
+    fn indexed(&self, base: Base) -> Checkpoint {
+        let index = QueueIndex::restore(base.queues.iter().copied(), self.pages.clone());
+        Checkpoint { base, is_indexed: true, index }
+    }
+
+    /// The latest, for a broker to begin again from while the store stays open.
+    pub fn latest(&self) -> Result<Checkpoint, StoreError> {
+        self.base().map(|base| self.indexed(base))
+    }
+
+    /// The latest checkpoint's, which is blank before the first.
+    pub fn base(&self) -> Result<Base, StoreError> {
+        let found = self.read(|transaction| latest(transaction, self.segments.store))?;
+        Ok(found.map(|(base, _)| base).unwrap_or_default())
     }
 
     /// Discards the indexes.
@@ -203,7 +220,8 @@ impl Checkpoints {
             ledger.undecided = std::mem::take(&mut snapshot.undecided);
 
             let (queues, state) = (index.summaries(), std::mem::take(&mut snapshot.state));
-            let base = Base { point: *point, queues, settled: ledger.settled.clone(), state };
+            let (settled, lineage) = (ledger.settled.clone(), snapshot.lineage.clone());
+            let base = Base { point: *point, queues, settled, lineage, state };
             let mut latest = transaction.open_table(LATEST)?;
             latest.insert("base", &*base.encode(self.segments.store))?;
             latest.insert("ledger", &*postcard::to_stdvec(ledger)?)?;
@@ -257,10 +275,9 @@ impl Checkpoints {
 
     /// Copies the latest checkpoint's base to its own file, and gives it.
     pub fn file_base(&self) -> Result<Base, StoreError> {
-        let store = self.segments.store;
-        let (base, _) =
-            self.read(|transaction| Ok(latest(transaction, store)?.ok_or("it holds no checkpoint")?))?;
-        base.write(&*self.disk, store).map(|()| base)
+        let base = self.base()?;
+        assert!(!base.is_blank(), "there is no checkpoint");
+        base.write(&*self.disk, self.segments.store).map(|()| base)
     }
 
     /// Of the records among `thinned`, only those at `kept` are left.

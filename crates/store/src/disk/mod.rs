@@ -27,7 +27,7 @@ pub enum Access {
 }
 
 /// Of the whole file system, in bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Space {
     pub free: u64,
     pub capacity: u64,
@@ -62,7 +62,7 @@ pub trait File: Send + Sync {
 }
 
 /// Gives a small file its content whole, or leaves it as it was.
-pub(crate) fn replace(disk: &dyn Disk, name: &str, content: &[u8]) -> io::Result<()> {
+pub fn replace(disk: &dyn Disk, name: &str, content: &[u8]) -> io::Result<()> {
     let draft = format!("{name}.new");
     let file = disk.open(&draft, Access::Create)?;
     file.set_size(0)?;
@@ -72,7 +72,7 @@ pub(crate) fn replace(disk: &dyn Disk, name: &str, content: &[u8]) -> io::Result
     disk.sync_directory()
 }
 
-pub(crate) fn read(disk: &dyn Disk, name: &str) -> io::Result<Vec<u8>> {
+pub fn read(disk: &dyn Disk, name: &str) -> io::Result<Vec<u8>> {
     let file = disk.open(name, Access::Existing)?;
     let mut content = vec![0; file.size()? as usize];
     file.read_at(&mut content, 0)?;

@@ -37,22 +37,36 @@ impl Appender {
         Ok(Self { segment: Arc::new(segment), buffer, length, file_size: length })
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        for piece in bytes.chunks(BUFFER_BYTES - BLOCK_BYTES) {
-            let kept = self.length as usize % BLOCK_BYTES;
-            let (offset, filled) = (self.length - kept as u64, kept + piece.len());
-            let mut padded = filled.next_multiple_of(BLOCK_BYTES);
-            if offset + padded as u64 > self.file_size && bytes.len() <= SMALL_WRITE_BYTES {
-                padded += ZEROS_AHEAD_BYTES;
+    /// Writes the parts one after another, with as few system calls as the buffer allows.
+    pub fn append(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+        let is_small = parts.iter().map(|part| part.len()).sum::<usize>() <= SMALL_WRITE_BYTES;
+        let mut filled = self.length as usize % BLOCK_BYTES;
+        for mut part in parts.iter().copied() {
+            while !part.is_empty() {
+                if filled == BUFFER_BYTES {
+                    filled = self.write(filled, false)?;
+                }
+                let piece = part.split_off(..part.len().min(BUFFER_BYTES - filled)).expect("it is no longer");
+                self.buffer[filled..][..piece.len()].copy_from_slice(piece);
+                filled += piece.len();
             }
-            self.buffer[kept..filled].copy_from_slice(piece);
-            self.buffer[filled..padded].fill(0);
-            self.segment.file.write_at(&self.buffer[..padded], offset)?;
-
-            self.buffer.copy_within(filled - filled % BLOCK_BYTES..filled, 0);
-            self.length += piece.len() as u64;
-            self.file_size = self.file_size.max(offset + padded as u64);
         }
-        Ok(())
+        self.write(filled, is_small).map(drop)
+    }
+
+    /// Writes the buffer up to `filled`, and gives how much of it must be written again next time.
+    fn write(&mut self, filled: usize, is_small: bool) -> io::Result<usize> {
+        let offset = self.length - self.length % BLOCK_BYTES as u64;
+        let mut padded = filled.next_multiple_of(BLOCK_BYTES);
+        if is_small && offset + padded as u64 > self.file_size {
+            padded += ZEROS_AHEAD_BYTES;
+        }
+        self.buffer[filled..padded].fill(0);
+        self.segment.file.write_at(&self.buffer[..padded], offset)?;
+
+        self.buffer.copy_within(filled - filled % BLOCK_BYTES..filled, 0);
+        self.length = offset + filled as u64;
+        self.file_size = self.file_size.max(offset + padded as u64);
+        Ok(filled % BLOCK_BYTES)
     }
 }

@@ -23,6 +23,13 @@ pub struct Batch {
 }
 
 #[derive(Debug)]
+pub struct Sealed {
+    pub entry: Entry,
+    /// Where each of the batch's records went, by slot.
+    pub positions: Vec<Position>,
+}
+
+#[derive(Debug)]
 struct Staged {
     order: Order,
     bytes: Range<usize>,
@@ -68,6 +75,10 @@ impl Batch {
         self.push(QueueKey::default(), |out| record::write_fact(out, fact));
     }
 
+    pub fn push_members(&mut self, members: &[u8]) {
+        self.push(QueueKey::default(), |out| record::write_members(out, members));
+    }
+
     fn push(&mut self, queue: QueueKey, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         write(&mut self.bytes);
@@ -75,8 +86,8 @@ impl Batch {
         self.staged.push(Staged { order, bytes: start..self.bytes.len() });
     }
 
-    /// Empties the batch into an entry, and gives each slot's position.
-    pub(super) fn seal(&mut self, stamp: &Stamp) -> (Entry, Vec<Position>) {
+    /// Empties the batch into an entry.
+    pub fn seal(&mut self, stamp: &Stamp) -> Sealed {
         let mut positions = vec![Position::default(); self.staged.len()];
         let mut entry = Vec::with_capacity(HEADER_BYTES + self.bytes.len());
         entry.resize(HEADER_BYTES, 0);
@@ -91,6 +102,6 @@ impl Batch {
         self.facts = 0;
         self.bytes.clear();
         self.bytes.shrink_to(KEPT_BYTES);
-        (Entry::seal(entry, stamp), positions)
+        Sealed { entry: Entry::seal(entry, stamp), positions }
     }
 }

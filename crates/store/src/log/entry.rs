@@ -1,5 +1,5 @@
 //! One entry: all that a group commit wrote. It carries what Raft needs of a log entry, so that a
-//! replica can store a leader's bytes as they are.
+//! replica can store a leader's bytes as they are, but for its own mark of what is durable.
 
 use std::iter;
 
@@ -7,7 +7,7 @@ use bytes::Bytes;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::record::{self, Record, Span};
+use super::record::{self, Content, Record, Span};
 use crate::identity::FORMAT_VERSION;
 use crate::{EntryIndex, Millis, Position, StoreId};
 
@@ -52,8 +52,8 @@ pub(super) struct Header {
     index: U64,
     position: U64,
     time: U64,
-    /// How far the log was durable when this entry was written. Whatever is unreadable before that
-    /// point was damaged afterwards, not torn by a crash.
+    /// How far this copy of the log was durable when the entry was written. Whatever is unreadable before
+    /// that point was damaged afterwards, not torn by a crash.
     durable: U64,
     /// CRC-32 of the records' own checksums, which ties them to this header without a second pass.
     records_checksum: U32,
@@ -100,6 +100,10 @@ impl Header {
         Position(self.durable.get())
     }
 
+    pub fn origin(&self) -> Origin {
+        Origin { term: self.term.get(), leader: self.leader.get(), time: Millis(self.time.get()) }
+    }
+
     pub fn start(&self) -> LogPoint {
         LogPoint { position: Position(self.position.get()), index: EntryIndex(self.index.get()) }
     }
@@ -111,17 +115,25 @@ impl Header {
 }
 
 /// What a header says besides describing the records.
-pub(super) struct Stamp {
+pub struct Stamp {
     pub store: StoreId,
     pub kind: EntryKind,
     pub origin: Origin,
     pub start: LogPoint,
-    pub durable: Position,
 }
 
 /// A whole entry whose checksums hold. Cloning shares the bytes.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Entry(Bytes);
+
+/// Each copy has its own mark of what is durable.
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        let ((header, records), (others, other_records)) =
+            (self.parts(Position(0)), other.parts(Position(0)));
+        header.as_bytes() == others.as_bytes() && records == other_records
+    }
+}
 
 impl Entry {
     /// Fills in the header of `bytes`, which is room for one followed by stamped records.
@@ -137,7 +149,7 @@ impl Entry {
             index: stamp.start.index.0.into(),
             position: stamp.start.position.0.into(),
             time: stamp.origin.time.0.into(),
-            durable: stamp.durable.0.into(),
+            durable: 0.into(),
             records_checksum: records_checksum(&bytes, stamp.start.position).into(),
             checksum: 0.into(),
         };
@@ -151,11 +163,25 @@ impl Entry {
         header.is_over(&bytes).then(|| Self(bytes.into()))
     }
 
+    /// Takes a sound entry of this store off the front of `bytes`.
+    pub fn split(bytes: &mut Bytes, store: StoreId) -> Option<Self> {
+        let position = Header::ref_from_prefix(bytes).ok()?.0.start().position;
+        let header = Header::verify(bytes, position).filter(|header| header.store() == store)?;
+        header.is_over(bytes.get(..header.length())?).then(|| Self(bytes.split_to(header.length())))
+    }
+
+    /// The header and the records, for a log that is durable up to `durable`.
+    pub(super) fn parts(&self, durable: Position) -> (Header, &[u8]) {
+        let mut header = Header { durable: durable.0.into(), ..self.header().clone() };
+        header.checksum = header.expected_checksum().into();
+        (header, &self.0[HEADER_BYTES..])
+    }
+
     fn header(&self) -> &Header {
         Header::ref_from_bytes(&self.0[..HEADER_BYTES]).expect("the size is exact")
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
@@ -172,8 +198,15 @@ impl Entry {
     }
 
     pub fn origin(&self) -> Origin {
-        let Header { term, leader, time, .. } = self.header();
-        Origin { term: term.get(), leader: leader.get(), time: Millis(time.get()) }
+        self.header().origin()
+    }
+
+    /// The replicas that a membership entry names.
+    pub fn members(&self) -> Option<&[u8]> {
+        match (self.kind() == EntryKind::Membership).then(|| self.records().next())??.content {
+            Content::Members(members) => Some(members),
+            _ => None,
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {

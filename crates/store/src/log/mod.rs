@@ -22,8 +22,8 @@ mod segments;
 mod thinned;
 mod writer;
 
-pub use batch::{Batch, Slot};
-pub use entry::{Entry, EntryKind, LogPoint, Origin};
+pub use batch::{Batch, Sealed, Slot};
+pub use entry::{Entry, EntryKind, LogPoint, Origin, Stamp};
 pub(crate) use extent::{Extent, Layout};
 pub use reader::{LogReader, Wait};
 pub use record::{Content, Envelope, Hold, Placement, Record, Span};
@@ -31,5 +31,5 @@ pub use recovery::Replayed;
 pub(crate) use scan::Found;
 pub(crate) use segment::Segment;
 pub use segments::Segments;
-pub(crate) use thinned::Thinner;
-pub use writer::{Appended, Log, LogOptions, Syncer};
+pub(crate) use thinned::{DRAFT_NAME, Thinner, push_item, split_item};
+pub use writer::{Log, LogOptions, Syncer};

@@ -5,18 +5,20 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::entry::Entry;
 use super::record::{self, PREFIX_BYTES, Record, Span};
 use super::segment::Segment;
 use super::{Segments, thinned};
-use crate::{Position, StoreError};
+use crate::{EntryIndex, LogPoint, Position, StoreError};
 
 /// Reading over a gap of this size costs about as much as one more system call.
 const MAX_GAP_BYTES: u64 = 4 << 10;
 /// Keeps one read within the processor's cache.
 const MAX_RUN_BYTES: u64 = 256 << 10;
+/// More than there are replicas.
+const BOOKMARKS: usize = 16;
 
 /// Whether the caller's thread may wait for the device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +31,8 @@ pub struct LogReader {
     segments: Arc<Segments>,
     tail: RwLock<Tail>,
     tail_limit: usize,
+    /// Where the latest reads of entries ended, and so where the next will begin.
+    bookmarks: Mutex<VecDeque<LogPoint>>,
 }
 
 /// The newest entries, with no gap. Direct writes leave nothing in the page cache, so this is what
@@ -41,6 +45,11 @@ struct Tail {
 }
 
 impl Tail {
+    fn entry(&self, index: EntryIndex) -> Option<&Entry> {
+        let place = index.0.checked_sub(self.entries.front()?.1.start().index.0)?;
+        self.entries.get(place as usize).map(|(_, entry)| entry)
+    }
+
     /// The bytes from `position` to the end of its entry.
     fn bytes_from(&self, position: Position) -> Option<&[u8]> {
         if position < self.entries.front()?.0 {
@@ -57,8 +66,8 @@ thread_local! {
 }
 
 impl LogReader {
-    pub(super) fn new(segments: Arc<Segments>, tail_limit: usize) -> Self {
-        Self { segments, tail: RwLock::default(), tail_limit }
+    pub(super) fn new(segments: Arc<Segments>, tail_limit: usize, bookmark: LogPoint) -> Self {
+        Self { segments, tail: RwLock::default(), tail_limit, bookmarks: Mutex::new([bookmark].into()) }
     }
 
     pub(super) fn remember(&self, entry: Entry) {
@@ -72,10 +81,50 @@ impl LogReader {
     }
 
     pub(super) fn forget_from(&self, position: Position) {
+        self.bookmarks.lock().retain(|point| point.position <= position);
         let mut tail = self.tail.write();
         while let Some((_, newest)) = tail.entries.pop_back_if(|(start, _)| *start >= position) {
             tail.bytes -= newest.bytes().len();
         }
+    }
+
+    /// The entry with this index, if it is in memory.
+    pub fn recent_entry(&self, index: EntryIndex) -> Option<Entry> {
+        self.tail.read().entry(index).cloned()
+    }
+
+    /// Reads an entry that has been written. Reading them in order is quickest.
+    pub fn entry(&self, index: EntryIndex) -> Result<Entry, StoreError> {
+        let start = self.locate(index)?;
+        let segment = self.segments.holding(start.position)?;
+        let entry = segment.entry(start.position)?;
+        let entry = entry.ok_or_else(|| segment.damaged(start.position, "an entry fails its checksum"))?;
+        let mut bookmarks = self.bookmarks.lock();
+        bookmarks.retain(|&point| point != start);
+        bookmarks.truncate(BOOKMARKS);
+        bookmarks.push_front(entry.end());
+        Ok(entry)
+    }
+
+    /// Where an entry that has been written begins. Thinning leaves records, but no entries.
+    pub(super) fn locate(&self, index: EntryIndex) -> Result<LogPoint, StoreError> {
+        if let Some(entry) = self.tail.read().entry(index) {
+            return Ok(entry.start());
+        }
+        let known =
+            self.bookmarks.lock().iter().copied().filter(|point| point.index <= index).collect::<Vec<_>>();
+        let start = self.segments.start_before(index);
+        let mut point =
+            known.into_iter().fold(start, |best, it| if it.index > best.index { it } else { best });
+        let segment = self.segments.holding(point.position)?;
+        if segment.extent.is_thinned {
+            return Err(StoreError::Removed(point.position));
+        }
+        while point.index < index {
+            let damaged = || segment.damaged(point.position, "an entry's header fails its checksum");
+            point = segment.header(point.position)?.ok_or_else(damaged)?.end();
+        }
+        Ok(point)
     }
 
     /// Hands the message at each of `spans` to `take`, in turn. Spans that ascend are read quickest.

@@ -58,6 +58,8 @@ pub enum Content<'a> {
     Dropped(Hold),
     /// Anything else that the broker must remember, in the broker's own encoding.
     Fact(&'a [u8]),
+    /// The replicas from here on, in the server's own encoding.
+    Members(&'a [u8]),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,6 +73,7 @@ const QUEUED: u8 = 1;
 const HELD: u8 = 2;
 const RELEASED: u8 = 3;
 const DROPPED: u8 = 4;
+const MEMBERS: u8 = 5;
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
@@ -139,10 +142,16 @@ pub(super) fn write_dropped(out: &mut Vec<u8>, hold: Hold) {
     out.extend_from_slice(words.as_bytes());
 }
 
+/// Appends a record that lacks only its [`stamp`].
+pub(super) fn write_members(out: &mut Vec<u8>, members: &[u8]) {
+    write_prefix(out, MEMBERS, PREFIX_BYTES, members.len());
+    out.extend_from_slice(members);
+}
+
 /// Ties a record to its place in the log.
 pub(super) fn stamp(record: &mut [u8], store: StoreId, position: Position) {
     let &Prefix { kind, content_at, .. } = prefix(record).expect("we wrote this record");
-    if !matches!(kind, FACT | DROPPED) {
+    if matches!(kind, QUEUED | HELD | RELEASED) {
         Message::stamp_position(&mut record[content_at.into()..], position.0);
     }
     let checksum = checksum(record, store, position);
@@ -164,7 +173,7 @@ fn prefix(bytes: &[u8]) -> Option<&Prefix> {
 pub(super) fn claimed_length(bytes: &[u8]) -> Option<u32> {
     let &Prefix { length, kind, content_at, .. } = prefix(bytes)?;
     let fits = (PREFIX_BYTES..=length.get() as usize).contains(&content_at.into());
-    (fits && kind <= DROPPED && length <= MAX_RECORD_BYTES).then_some(length.get())
+    (fits && kind <= MEMBERS && length <= MAX_RECORD_BYTES).then_some(length.get())
 }
 
 /// The checksum as stored, which in turn goes into the entry's.
@@ -216,6 +225,7 @@ impl<'a> Content<'a> {
         let hold = |bytes| Some(Hold { due: Millis(word(bytes, 0)?), position: Position(word(bytes, 1)?) });
         match prefix.kind {
             FACT => return Some(Self::Fact(content)),
+            MEMBERS => return Some(Self::Members(content)),
             DROPPED => return hold(content).map(Self::Dropped),
             _ => {}
         }

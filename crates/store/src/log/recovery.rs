@@ -3,11 +3,13 @@
 use super::scan::Found;
 use super::segment::Segment;
 use super::{LogPoint, Record, Segments};
-use crate::{Position, StoreError};
+use crate::{EntryIndex, Origin, Position, StoreError};
 
 const REWRITE_BYTES: u64 = 1 << 20;
 
 pub enum Replayed<'a> {
+    /// Comes before an entry's records, unless thinning has taken the entry apart.
+    Entry(EntryIndex, Origin),
     Record(Record<'a>),
     /// All before this point has been given, so a checkpoint can be taken here.
     Reached(LogPoint),
@@ -23,6 +25,7 @@ pub(super) fn replay<E: From<StoreError>>(
     loop {
         let segment = segments.holding(end.position)?;
         segment.scan(end.position, from.position, |found| match found {
+            Found::EntryStart(index, origin) => apply(Replayed::Entry(index, origin)),
             Found::Record(record, _) => apply(Replayed::Record(record)),
             Found::EntryEnd { end: point, durable } => {
                 (end, known_durable) = (point, known_durable.max(durable));

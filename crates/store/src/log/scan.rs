@@ -10,11 +10,12 @@ use super::entry::{HEADER_BYTES, Header, raw_records};
 use super::record::{self, PREFIX_BYTES};
 use super::segment::Segment;
 use super::thinned::{self, POSITION_BYTES};
-use crate::{Damage, LogPoint, Position, Record, StoreError};
+use crate::{Damage, EntryIndex, LogPoint, Origin, Position, Record, StoreError};
 
 const WINDOW_BYTES: usize = 1 << 20;
 
 pub(crate) enum Found<'a> {
+    EntryStart(EntryIndex, Origin),
     /// With its bytes.
     Record(Record<'a>, &'a [u8]),
     /// Follows an entry's records.
@@ -101,7 +102,7 @@ impl Segment {
     ) -> Result<Position, E> {
         let mut window = Window { segment: self, file_size: self.size()?, offset: 0, bytes: Vec::new() };
         if self.extent.is_thinned {
-            return self.scan_thinned(&mut window, &mut take).map(|()| self.extent.positions().end);
+            return self.scan_thinned(&mut window, from, &mut take).map(|()| self.extent.positions().end);
         }
         let file_end = self.extent.start.position + window.file_size;
         let (mut position, mut certain) = (from.min(file_end), self.extent.end);
@@ -116,6 +117,7 @@ impl Segment {
                 && let Some(entry) = window.get(self.offset(position), header.length())?
                 && header.is_over(entry)
             {
+                take(Found::EntryStart(header.start().index, header.origin()))?;
                 for (span, bytes) in raw_records(entry, position) {
                     take(Found::Record(Record::parse(bytes, span.position).expect("it is verified"), bytes))?;
                 }
@@ -175,15 +177,17 @@ impl Segment {
     fn scan_thinned<E: From<StoreError>>(
         &self,
         window: &mut Window,
+        from: Position,
         take: &mut impl FnMut(Found) -> Result<(), E>,
     ) -> Result<(), E> {
         let damage = |lost: Range<Position>, problem| Found::Damage(self.damage(lost.start, problem), lost);
         let Range { start: mut sound_until, end } = self.extent.positions();
-        let records_end = match self.directory() {
+        let directory = match self.directory() {
             Err(StoreError::Damaged(_)) => None,
-            directory => Some(directory?.records_end),
+            directory => Some(directory?),
         };
-        let (mut offset, mut has_skipped) = (0, false);
+        let records_end = directory.map(|directory| directory.records_end);
+        let (mut offset, mut has_skipped) = (directory.map_or(0, |it| it.block(from).start), false);
         while offset < records_end.unwrap_or(window.file_size) {
             let claim = window.get(offset, POSITION_BYTES + PREFIX_BYTES)?.and_then(thinned::claim);
             let found = match claim.filter(|(position, _)| (sound_until..end).contains(position)) {
@@ -198,7 +202,9 @@ impl Segment {
                 take(damage(sound_until..record.span.position, "the bytes fail their checksum"))?;
             }
             (offset, sound_until) = (offset + (POSITION_BYTES + bytes.len()) as u64, record.span.end());
-            take(Found::Record(record, bytes))?;
+            if record.span.position >= from {
+                take(Found::Record(record, bytes))?;
+            }
         }
         match records_end {
             None => {

@@ -18,13 +18,22 @@ pub(crate) struct Segment {
     path: PathBuf,
     /// Of a thinned file, once it has been read.
     directory: OnceLock<Directory>,
+    /// Shared by all files of an open log.
+    pub(super) first_damage: Arc<OnceLock<Damage>>,
 }
 
 impl Segment {
     pub fn open(disk: &dyn Disk, store: StoreId, extent: Extent, access: Access) -> Result<Self, StoreError> {
         let (name, path) = (extent.name(), disk.path(&extent.name()));
         match disk.open(&name, access) {
-            Ok(file) => Ok(Self { extent, file, store, path, directory: OnceLock::new() }),
+            Ok(file) => Ok(Self {
+                extent,
+                file,
+                store,
+                path,
+                directory: OnceLock::new(),
+                first_damage: Arc::default(),
+            }),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let position = Some(extent.start.position);
                 Err(StoreError::Damaged(Damage { path, position, problem: "the file is missing" }))
@@ -77,7 +86,9 @@ impl Segment {
     }
 
     pub fn damage(&self, position: Position, problem: &'static str) -> Damage {
-        Damage { path: self.path.clone(), position: Some(position), problem }
+        let damage = Damage { path: self.path.clone(), position: Some(position), problem };
+        self.first_damage.get_or_init(|| damage.clone());
+        damage
     }
 
     pub fn damaged(&self, position: Position, problem: &'static str) -> StoreError {

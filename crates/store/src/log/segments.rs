@@ -1,7 +1,7 @@
 //! The log's files, and the steps that change the set of them. A crash between any two steps leaves a
 //! [`Layout`] that the next opening completes.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::FixedState;
 use parking_lot::RwLock;
@@ -12,18 +12,19 @@ use super::extent::{self, Extent, Layout};
 use super::segment::Segment;
 use super::thinned::DRAFT_NAME;
 use crate::disk::{self, Access, Disk};
-use crate::{EntryIndex, LogPoint, Position, StoreError, StoreId};
+use crate::{Damage, EntryIndex, LogPoint, Position, StoreError, StoreId};
 
 /// Descriptors kept for reading, however long the log is.
 const OPEN_FILES: usize = 64;
 
 pub struct Segments {
     disk: Arc<dyn Disk>,
-    pub(crate) store: StoreId,
+    pub store: StoreId,
     /// Ascending, from position 0, with no gap. A file is opened under the lock's reading side and
     /// renamed under its writing side, so a reader never finds one missing.
     extents: RwLock<Vec<Extent>>,
     open: Cache<Extent, Arc<Segment>, UnitWeighter, FixedState>,
+    first_damage: Arc<OnceLock<Damage>>,
 }
 
 fn holding(extents: &[Extent], position: Position) -> Extent {
@@ -39,7 +40,13 @@ impl Segments {
         Self::settle(&*disk, &layout)?;
         let (hasher, lifecycle) = Default::default();
         let open = Cache::with(OPEN_FILES, OPEN_FILES as u64, UnitWeighter, hasher, lifecycle);
-        Ok(Arc::new(Self { disk, store, extents: RwLock::new(layout.extents), open }))
+        Ok(Arc::new(Self {
+            disk,
+            store,
+            extents: RwLock::new(layout.extents),
+            open,
+            first_damage: Arc::default(),
+        }))
     }
 
     /// Finishes what a crash interrupted.
@@ -66,6 +73,16 @@ impl Segments {
         extent::thinned_until(&self.extents.read())
     }
 
+    /// From here on, no file is thinned.
+    pub fn whole_from(&self) -> LogPoint {
+        self.extent_at(self.thinned_until()).start
+    }
+
+    /// The first that any read has come upon.
+    pub fn damage(&self) -> Option<Damage> {
+        self.first_damage.get().cloned()
+    }
+
     pub(crate) fn extent_at(&self, position: Position) -> Extent {
         holding(&self.extents.read(), position)
     }
@@ -89,7 +106,13 @@ impl Segments {
     }
 
     pub(crate) fn open_file(&self, extent: Extent, access: Access) -> Result<Segment, StoreError> {
-        Segment::open(&*self.disk, self.store, extent, access)
+        let opened = Segment::open(&*self.disk, self.store, extent, access);
+        if let Err(StoreError::Damaged(damage)) = &opened {
+            self.first_damage.get_or_init(|| damage.clone());
+        }
+        let mut segment = opened?;
+        segment.first_damage = self.first_damage.clone();
+        Ok(segment)
     }
 
     fn sync_directory(&self) -> Result<(), StoreError> {

@@ -5,6 +5,7 @@
 //! ```
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use zerocopy::little_endian::{U32, U64};
@@ -16,7 +17,7 @@ use super::segment::Segment;
 use crate::disk::{self, Access, Disk, File};
 use crate::{Position, StoreError, StoreId};
 
-pub(super) const DRAFT_NAME: &str = "thinning.new";
+pub(crate) const DRAFT_NAME: &str = "thinning.new";
 pub(super) const POSITION_BYTES: usize = size_of::<u64>();
 
 /// Reading a record costs a block, and an open file costs 16 bytes of memory for each.
@@ -93,6 +94,18 @@ impl Directory {
     }
 }
 
+pub(crate) fn push_item(out: &mut Vec<u8>, position: Position, record: &[u8]) {
+    out.extend_from_slice(&position.0.to_le_bytes());
+    out.extend_from_slice(record);
+}
+
+/// Takes an item off the front of `items`, if its record is intact.
+pub(crate) fn split_item<'a>(items: &mut &'a [u8], store: StoreId) -> Option<(Position, &'a [u8])> {
+    let (position, length) = claim(items)?;
+    let record = &items.split_off(..POSITION_BYTES + length)?[POSITION_BYTES..];
+    record::is_intact(record, store, position).then_some((position, record))
+}
+
 /// The position and the length that the item at the start of `bytes` claims for its record.
 pub(super) fn claim(bytes: &[u8]) -> Option<(Position, usize)> {
     let (position, record) = bytes.split_first_chunk()?;
@@ -107,10 +120,7 @@ pub(super) fn find<'a>(
 ) -> Result<&'a [u8], StoreError> {
     while !blocks.is_empty() {
         // Each is checked, or damage could pass for a record that retention removed.
-        let item = claim(blocks).and_then(|(position, length)| {
-            let record = &blocks.split_off(..POSITION_BYTES + length)?[POSITION_BYTES..];
-            record::is_intact(record, segment.store, position).then_some((position, record))
-        });
+        let item = split_item(blocks, segment.store);
         match item.ok_or_else(|| segment.damaged(wanted, "a record fails its checksum"))? {
             (position, record) if position == wanted => return Ok(record),
             (position, _) if position > wanted => break,
@@ -121,8 +131,8 @@ pub(super) fn find<'a>(
 }
 
 /// Writes a thinned file under a draft's name.
-pub(crate) struct Thinner<'a> {
-    disk: &'a dyn Disk,
+pub(crate) struct Thinner {
+    path: PathBuf,
     file: Arc<dyn File>,
     blocks: Vec<Block>,
     unwritten: Vec<u8>,
@@ -130,12 +140,12 @@ pub(crate) struct Thinner<'a> {
     synced: u64,
 }
 
-impl<'a> Thinner<'a> {
-    pub fn new(disk: &'a dyn Disk) -> Result<Self, StoreError> {
-        let file = Self::discard(disk).and_then(|()| {
-            disk.open(DRAFT_NAME, Access::Create).map_err(StoreError::io("create", || disk.path(DRAFT_NAME)))
-        })?;
-        Ok(Self { disk, file, blocks: Vec::new(), unwritten: Vec::new(), written: 0, synced: 0 })
+impl Thinner {
+    pub fn new(disk: &dyn Disk, draft: &str) -> Result<Self, StoreError> {
+        let path = disk.path(draft);
+        let created = disk::remove_if_present(disk, draft).and_then(|()| disk.open(draft, Access::Create));
+        let file = created.map_err(StoreError::io("create", || path.clone()))?;
+        Ok(Self { path, file, blocks: Vec::new(), unwritten: Vec::new(), written: 0, synced: 0 })
     }
 
     pub fn discard(disk: &dyn Disk) -> Result<(), StoreError> {
@@ -152,8 +162,7 @@ impl<'a> Thinner<'a> {
         {
             self.blocks.push(Block { first: position.0.into(), offset: offset.into() });
         }
-        self.unwritten.extend_from_slice(&position.0.to_le_bytes());
-        self.unwritten.extend_from_slice(record);
+        push_item(&mut self.unwritten, position, record);
         if self.unwritten.len() >= WRITE_BYTES { self.write(SYNC_BYTES) } else { Ok(()) }
     }
 
@@ -171,7 +180,7 @@ impl<'a> Thinner<'a> {
     }
 
     fn write(&mut self, most_unsynced: u64) -> Result<(), StoreError> {
-        let failed = |action| StoreError::io(action, || self.disk.path(DRAFT_NAME));
+        let failed = |action| StoreError::io(action, || self.path.clone());
         self.file.write_at(&self.unwritten, self.written).map_err(failed("write"))?;
         self.written += self.unwritten.len() as u64;
         self.unwritten.clear();

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use zerocopy::IntoBytes;
 
 use super::appender::Appender;
 use super::entry::{Entry, EntryKind, LogPoint, Origin, Stamp};
 use super::segment::Segment;
-use super::{Batch, LogReader, Replayed, Segments, recovery};
+use super::{Batch, LogReader, Replayed, Sealed, Segments, recovery};
 use crate::disk::{Access, BLOCK_BYTES};
 use crate::{EntryIndex, Position, StoreError};
 
@@ -37,12 +38,6 @@ pub struct Log {
     reader: Arc<LogReader>,
 }
 
-pub struct Appended {
-    pub entry: Entry,
-    /// Where each of the batch's records went, by slot.
-    pub positions: Vec<Position>,
-}
-
 impl Log {
     /// Opens the log and hands all of it from `from` on to `apply`. All of that is durable by the time
     /// this returns.
@@ -60,7 +55,7 @@ impl Log {
             durable: AtomicU64::new(written.position.0),
             poisoned: AtomicBool::new(false),
         });
-        let reader = Arc::new(LogReader::new(segments.clone(), options.tail_bytes));
+        let reader = Arc::new(LogReader::new(segments.clone(), options.tail_bytes, from));
         Ok(Self { options, segments, appender, written, syncer, reader })
     }
 
@@ -83,17 +78,26 @@ impl Log {
         kind: EntryKind,
         origin: Origin,
         batch: &mut Batch,
-    ) -> Result<Appended, StoreError> {
+    ) -> Result<Sealed, StoreError> {
+        let sealed = batch.seal(&Stamp { store: self.segments.store, kind, origin, start: self.written });
+        self.write(std::slice::from_ref(&sealed.entry)).map(|()| sealed)
+    }
+
+    /// Writes entries that continue the log. They are not durable until synced.
+    pub fn write(&mut self, entries: &[Entry]) -> Result<(), StoreError> {
+        let follow = |end: LogPoint, entry: &Entry| (entry.start() == end).then(|| entry.end());
+        let end = entries.iter().try_fold(self.written, follow).expect("an entry does not continue the log");
         if self.appender.segment.offset(self.written.position) >= self.options.segment_bytes {
             self.roll()?;
         }
         self.syncer.clone().unless_poisoned(|| {
-            let (store, start, durable) = (self.segments.store, self.written, self.syncer.durable());
-            let (entry, positions) = batch.seal(&Stamp { store, kind, origin, start, durable });
-            self.appender.append(entry.bytes()).map_err(self.appender.segment.failed("write"))?;
-            self.set_end(entry.end());
-            self.reader.remember(entry.clone());
-            Ok(Appended { entry, positions })
+            let parts: Vec<_> = entries.iter().map(|entry| entry.parts(self.syncer.durable())).collect();
+            let parts: Vec<_> =
+                parts.iter().flat_map(|(header, records)| [header.as_bytes(), records]).collect();
+            self.appender.append(&parts).map_err(self.appender.segment.failed("write"))?;
+            self.set_end(end);
+            entries.iter().for_each(|entry| self.reader.remember(entry.clone()));
+            Ok(())
         })
     }
 
@@ -109,19 +113,13 @@ impl Log {
         })
     }
 
-    /// The entry with this index, or `None` past the end. Thinning leaves records, but no entries.
-    pub fn entry(&self, index: EntryIndex) -> Result<Option<Entry>, StoreError> {
-        let Some((segment, point)) = self.locate(index)? else { return Ok(None) };
-        segment
-            .entry(point.position)?
-            .map(Some)
-            .ok_or_else(|| segment.damaged(point.position, "an entry fails its checksum"))
-    }
-
     /// Durably drops the entry with this index and all after it, as a replica does when a new
     /// leader lacks them. They must not have been committed.
     pub fn truncate(&mut self, index: EntryIndex) -> Result<(), StoreError> {
-        let Some((_, end)) = self.locate(index)? else { return Ok(()) };
+        if index >= self.written.index {
+            return Ok(());
+        }
+        let end = self.reader.locate(index)?;
         let syncer = self.syncer.clone();
         let _no_sync_meanwhile = syncer.syncing.lock();
         syncer.unless_poisoned(|| {
@@ -137,23 +135,6 @@ impl Log {
     fn set_end(&mut self, end: LogPoint) {
         self.written = end;
         *self.syncer.written.lock() = (self.appender.segment.clone(), end.position);
-    }
-
-    /// Walks the headers of the segment that holds `index`.
-    fn locate(&self, index: EntryIndex) -> Result<Option<(Arc<Segment>, LogPoint)>, StoreError> {
-        if index >= self.written.index {
-            return Ok(None);
-        }
-        let mut point = self.segments.start_before(index);
-        let segment = self.segments.holding(point.position)?;
-        if segment.extent.is_thinned {
-            return Err(StoreError::Removed(point.position));
-        }
-        while point.index < index {
-            let damaged = || segment.damaged(point.position, "an entry's header fails its checksum");
-            point = segment.header(point.position)?.ok_or_else(damaged)?.end();
-        }
-        Ok(Some((segment, point)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writing JSON as fastjson does, which leaves integer keys unquoted: `{0:"ip:port"}`.
+//! JSON as fastjson writes it, which leaves integer keys unquoted: `{0:"ip:port"}`.
 
 use std::io::{self, Write};
 
@@ -22,6 +22,23 @@ pub fn write_json(out: &mut Vec<u8>, value: &impl Serialize, keys: IntegerKeys) 
         }
     }
     .expect("our bodies always serialise into memory");
+}
+
+/// Makes standard JSON of it.
+pub fn quote_integer_keys(json: &[u8]) -> Vec<u8> {
+    let (mut out, mut in_string, mut is_escaped) = (Vec::with_capacity(json.len()), false, false);
+    for &byte in json {
+        if !in_string && byte == b':' && out.last().is_some_and(u8::is_ascii_digit) {
+            let start =
+                out.iter().rposition(|byte| !matches!(byte, b'0'..=b'9' | b'-')).map_or(0, |at| at + 1);
+            out.insert(start, b'"');
+            out.push(b'"');
+        }
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = in_string && byte == b'\\' && !is_escaped;
+        out.push(byte);
+    }
+    out
 }
 
 /// Holds back each opening quote until it is known that text follows. serde_json writes an

@@ -1,0 +1,348 @@
+//! One node of a replicated broker. Consensus is openraft's; this joins it to the engine.
+//!
+//! ```text
+//! engine ─► tenure ─► Raft ─► journal ─► disk        journal ◄─ Raft ◄─ network
+//!    ▲      proposes    │                               a follower
+//!    └───── machine ◄───┴─ network ─► followers
+//!           applies
+//! ```
+//!
+//! Apart from Raft, nodes tell each other how they are through [`presence`], from which each works out
+//! its [`Duty`] towards clients. [`founding`], [`members`] and [`catch_up`] bring nodes in.
+
+pub mod admin;
+mod catch_up;
+mod channel;
+mod founding;
+mod handshake;
+pub mod host;
+mod identity;
+mod journal;
+mod machine;
+mod members;
+mod network;
+mod node;
+mod presence;
+mod tenure;
+mod types;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use apogee_store::{Disk, Intake, StoreError, StoreId};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, SnapshotPolicy};
+use parking_lot::Mutex;
+use tokio::sync::{SetOnce, oneshot};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+pub use handshake::Secret;
+pub use identity::{WIPE, detach, owner};
+pub use members::MOST_MEMBERS;
+pub use node::Options;
+pub use types::Number;
+
+use self::handshake::Purpose;
+use self::host::{Host, Stream};
+use self::identity::Identity;
+use self::journal::Journal;
+use self::machine::Machine;
+use self::network::Network;
+use self::node::Node;
+use self::presence::{Presence, Seat, Status};
+use self::types::{NodeId, Raft};
+use crate::duty::{Duty, Leader, Origin, Post};
+use crate::engine::{Engine, Follower, Setup};
+
+const ROUND: Duration = Duration::from_millis(100);
+/// A node that is leaving has nobody to relay to, if there has been no leader for this long.
+const LONGEST_ELECTION: Duration = Duration::from_secs(3);
+
+pub struct Replica {
+    node: Arc<Node>,
+    member: SetOnce<Member>,
+}
+
+/// A node that has its cluster.
+struct Member {
+    node: Arc<Node>,
+    store: StoreId,
+    raft: Raft,
+    machine: Arc<Machine>,
+    /// Held while a copy is being received.
+    intake: Arc<tokio::sync::Mutex<Intake>>,
+    /// Held while the members are being changed.
+    changing: tokio::sync::Mutex<()>,
+    /// Tells the present tenure whom to hand over to.
+    handover: Mutex<Option<oneshot::Sender<NodeId>>>,
+}
+
+impl Replica {
+    /// `broker` is this node's address in routes.
+    pub fn new(
+        options: Options,
+        setup: Setup,
+        disk: Arc<dyn Disk>,
+        host: Host,
+        broker: String,
+    ) -> anyhow::Result<Arc<Self>> {
+        assert!(Duration::from_millis(options.election_ms.end) > tenure::LEASE);
+        let (identity, post) = (Identity::establish(&*disk, options.number)?, Post::vacant());
+        let seat =
+            |(&number, address): (_, &String)| (number, Seat { address: address.clone(), voter: None });
+        let status = Status {
+            id: identity.node,
+            cluster: identity.cluster,
+            has_data: identity.cluster.is_none() && StoreId::is_in_use(&*disk)?,
+            release: env!("CARGO_PKG_VERSION").into(),
+            broker,
+            members: options.peers.iter().map(seat).collect(),
+            ..Status::default()
+        };
+        let node = Node {
+            id: identity.node,
+            presence: Presence::new(status, post.clone()),
+            identity: Mutex::new(identity),
+            complaints: Default::default(),
+            failure: Mutex::default(),
+            ended: CancellationToken::new(),
+            options,
+            setup,
+            disk,
+            host,
+            post,
+        };
+        Ok(Arc::new(Self { node: Arc::new(node), member: SetOnce::new() }))
+    }
+
+    pub fn post(&self) -> &Arc<Post> {
+        &self.node.post
+    }
+
+    /// Cancelled when the replica fails. Cancelling it stops the replica.
+    pub fn ended(&self) -> &CancellationToken {
+        &self.node.ended
+    }
+
+    /// Runs until it is [`Self::ended`], and returns once nothing more is written.
+    pub async fn run(self: Arc<Self>) -> anyhow::Result<()> {
+        let node = &self.node;
+        let watching =
+            tokio::spawn(node.ended.clone().run_until_cancelled_owned(presence::watch_members(node.clone())));
+        if let Some(Err(error)) = node.ended.run_until_cancelled(self.take_part()).await {
+            node.fail(error);
+        }
+        node.presence.set_tenure(None);
+        if let Some(member) = self.member.get() {
+            member.machine.engine().stop_waiting();
+            member.machine.engine().ended.cancel();
+            member.raft.shutdown().await.expect("Raft panicked");
+            member.machine.close().await;
+        }
+        watching.await.expect("a watcher panicked");
+
+        let Some(failure) = node.failure.lock().take() else { return Ok(()) };
+        let Some(StoreError::Damaged(damage)) = failure.downcast_ref() else { return Err(failure) };
+        // A restart might not come upon the damage for a long time.
+        let _ = node.record(|identity| identity.damage = Some(damage.to_string())).await;
+        Err(anyhow!("this replica is damaged ({damage}); {WIPE}"))
+    }
+
+    async fn take_part(&self) -> anyhow::Result<()> {
+        let node = &self.node;
+        let cluster = founding::find_cluster(node).await?;
+        node.presence.update(|status| (status.cluster, status.has_data) = (Some(cluster), false));
+        let opener = node.clone();
+        let open = move || {
+            let follower = Engine::open_follower(opener.disk.clone(), &opener.setup)?;
+            anyhow::Ok((follower.engine.open_intake()?, follower))
+        };
+        let (intake, Follower { engine, log, lineage, first }) = node.host.pool.run(open).await?;
+        let journal = Journal::new(node.clone(), cluster.store, log, lineage, first);
+        tokio::spawn(node.ended.clone().run_until_cancelled_owned(journal.clone().write()));
+        let machine = Machine::start(node.clone(), journal.clone(), engine);
+        let config = Arc::new(raft_config(&node.options).validate()?);
+        let raft = Raft::new(node.id, config, Network(node.clone()), journal, machine.clone()).await?;
+
+        let (intake, changing, handover) = (Arc::new(intake.into()), Default::default(), Default::default());
+        let member =
+            Member { node: node.clone(), store: cluster.store, raft, machine, intake, changing, handover };
+        assert!(self.member.set(member).is_ok(), "a replica runs once");
+        let member = self.member.wait().await;
+        tokio::select! {
+            biased;
+            outcome = tenure::hold_office(member) => Ok(outcome?),
+            outcome = member.keep_house() => outcome,
+            () = member.fill_seats() => Ok(()),
+        }
+    }
+
+    /// Serves a connection to the port for peers, unless it is a relayed client's: that is for the caller.
+    pub async fn admit(&self, stream: &mut impl Stream, from: &str) -> Option<Origin> {
+        // Taken first, since the handshake can check the caller's cluster only once this node has one.
+        let (node, member) = (&self.node, self.member.get());
+        let purpose = match handshake::answer(stream, &node.options.secret, |it| node.judge(it)).await {
+            Ok(Purpose::Relay(origin)) => return Some(origin),
+            Ok(purpose) => purpose,
+            Err(error) if handshake::is_refusal(&error) => {
+                node.complaints.log(format!("refused a peer at {from}: {error}"));
+                return None;
+            }
+            Err(_) => return None,
+        };
+        let serve = async {
+            match (purpose, member) {
+                (Purpose::Watch, _) => node.presence.report(stream).await,
+                (Purpose::Raft(id), Some(member)) if id == node.id => network::serve(member, stream).await,
+                (Purpose::Raft(_) | Purpose::Relay(_), _) => Ok(()),
+                (Purpose::Admin, _) => {
+                    let (command, _) = channel::within(LONGEST_ELECTION, channel::receive(stream)).await?;
+                    channel::send(stream, &self.obey(command).await, &[]).await
+                }
+            }
+        };
+        // Its caller will connect again.
+        let _ = node.unless_ended(serve).await;
+        None
+    }
+
+    /// Makes a connection to the leader stand for a client's.
+    pub async fn introduce_client(
+        &self,
+        stream: &mut impl Stream,
+        leader: &Leader,
+        origin: Origin,
+    ) -> io::Result<()> {
+        self.node
+            .introduce(stream, leader.number, Purpose::Relay(Origin { hops: origin.hops + 1, ..origin }))
+            .await
+    }
+
+    pub fn hears(&self, number: Number) -> bool {
+        self.node.presence.hears(number)
+    }
+
+    /// The brokers' addresses by their ids in routes.
+    pub fn addresses(&self) -> BTreeMap<u64, String> {
+        self.node.presence.addresses()
+    }
+
+    /// Whether this is, or was, the address of one of the cluster's brokers.
+    pub fn knows_broker(&self, address: &str) -> bool {
+        self.node
+            .presence
+            .peers()
+            .values()
+            .any(|peer| peer.status.as_ref().is_some_and(|it| it.broker == address))
+    }
+
+    /// The id and the term that this node registers under, if it has a place in routes of its own.
+    pub fn standing(&self) -> Option<(u64, u64)> {
+        let (own, peers) = (self.node.presence.own(), self.node.presence.peers());
+        let shares_address = peers.values().flat_map(|peer| &peer.status).any(|it| it.broker == own.broker);
+        let votes = own.members.get(&own.id.number).is_some_and(|seat| seat.voter == Some(own.id));
+        let follows = (votes && !shares_address).then_some((own.id.number.into(), own.term));
+        own.serves_in.map(|term| (0, term)).or(follows)
+    }
+
+    /// Why there is no leader.
+    pub fn vacancy(&self) -> String {
+        let (own, presence) = (self.node.presence.own(), &self.node.presence);
+        let down = own.members.keys().filter(|&&number| number != own.id.number && !presence.hears(number));
+        let down = Vec::from_iter(down.map(Number::to_string)).join(", ");
+        let cause = match (own.cluster, &*down) {
+            (_, "") => "its nodes have not yet elected one".into(),
+            (None, _) => format!("a new cluster needs all its nodes, and these are not up: {down}"),
+            (Some(_), _) => format!(
+                "it needs a majority of its {} nodes, and these cannot be reached: {down}",
+                own.members.len()
+            ),
+        };
+        format!("broker {} has no leader at node {}: {cause}", self.node.setup.settings.broker, own.id.number)
+    }
+
+    /// Hands over if it leads, and returns once no client should still take this node for the master.
+    pub async fn leave(&self, linger: Duration) {
+        let presence = &self.node.presence;
+        presence.update(|status| status.is_leaving = true);
+        let mut has_warned = false;
+        while let Some(member) = self.member.get() {
+            let duty = self.node.post.duty.borrow().clone();
+            let remaining = presence.listed_at().and_then(|at| linger.checked_sub(at.elapsed()));
+            match (duty, remaining) {
+                (Duty::Serve(_), _) if member.hand_over(None).await.is_ok() => {}
+                (Duty::Wait(since), Some(_)) if since.elapsed() < LONGEST_ELECTION => sleep(ROUND).await,
+                (Duty::Relay(_), Some(remaining)) if presence.addresses()[&0] != presence.own().broker => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::info!(
+                            "relaying for {remaining:.0?}, until clients have new routes; a second signal stops at once"
+                        );
+                    }
+                    sleep(ROUND).await;
+                }
+                _ => break,
+            }
+        }
+    }
+}
+
+impl Member {
+    fn publish(&self) {
+        let (engine, seats) = (self.machine.engine(), members::seats(&self.membership()));
+        let term = self.raft.server_metrics().borrow_watched().vote.leader_id.term;
+        self.node.presence.update(|status| {
+            (status.term, status.applied, status.space) =
+                (term, engine.applied().index, Some(engine.space()));
+            // A node that is joining, or has been removed, goes on watching those that it was given.
+            if seats.contains_key(&status.id.number) {
+                status.members = seats;
+            } else {
+                status.members.values_mut().for_each(|seat| seat.voter = None);
+            }
+        });
+    }
+
+    async fn keep_house(&self) -> anyhow::Result<()> {
+        loop {
+            self.raft.metrics().borrow_watched().running_state.clone()?;
+            self.publish();
+            let (own, peers) = (self.node.presence.own(), self.node.presence.peers());
+            let heard = || peers.values().filter_map(|peer| peer.heard());
+            let voters = heard()
+                .filter(|it| own.members.get(&it.id.number).is_some_and(|seat| seat.voter == Some(it.id)));
+            let fullest = voters.filter_map(|status| status.space).min_by_key(|space| space.free);
+            self.machine.engine().note_others_space(fullest);
+            if heard().any(|it| it.serves_in.is_some() && !it.members.contains_key(&own.id.number)) {
+                let (number, address) = (own.id.number, &self.node.options.peers[&own.id.number]);
+                let text = format!(
+                    "this node is not a member; stop it, or run `apogee cluster add {number}={address}`"
+                );
+                self.node.complaints.log(text);
+            }
+            catch_up::release_entries(self).await?;
+            sleep(ROUND).await;
+        }
+    }
+}
+
+fn raft_config(options: &Options) -> Config {
+    Config {
+        election_timeout_min: options.election_ms.start,
+        election_timeout_max: options.election_ms.end,
+        heartbeat_interval: 100,
+        // So that a node which was cut off does not depose a sound leader when it returns.
+        enable_pre_vote: Some(true),
+        backoff: Some("50ms 100ms ...200ms".into()),
+        // Appends are bounded by bytes instead.
+        max_payload_entries: 4096,
+        // Retention decides.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        install_snapshot_timeout: 7 * 24 * 3_600_000,
+        ..Config::default()
+    }
+}
