@@ -114,8 +114,13 @@ fn every_promise_holds_alone() {
 
 #[test]
 fn every_promise_holds_in_a_cluster() {
-    let hard =
-        ["power cuts of all nodes", "partitions", "wipes", "requests to deposed leaders", "messages expired"];
+    let hard = [
+        "power cuts of all nodes",
+        "partitions",
+        "stores copied",
+        "requests to deposed leaders",
+        "messages expired",
+    ];
     World::Cluster.keeps_every_promise(&hard);
 }
 

@@ -350,14 +350,17 @@ impl Simulation {
         self.delete_topics();
         self.pass(400 * DAY_MS as i64);
         self.sweep(5).unwrap();
-        assert_eq!(leftovers(&self.disk), None, "nothing is left, yet the log is not empty");
+        let sizes = sealed_sizes(&self.disk);
+        assert!(matches!(sizes[..], [] | [..100]), "nothing is left, yet the log has files of {sizes:?}");
     }
 }
 
-/// The log's files with their sizes, unless they are next to nothing.
-pub fn leftovers(disk: &MemoryDisk) -> Option<Vec<(u64, String)>> {
-    let kept =
+/// The sizes of the log's files but the last, which is being written.
+pub fn sealed_sizes(disk: &MemoryDisk) -> Vec<u64> {
+    let log =
         disk.list().unwrap().into_iter().filter(|name| name.ends_with(".kept") || name.ends_with(".log"));
-    let size = |name: String| (disk.open(&name, Access::Existing).unwrap().size().unwrap(), name);
-    Some(Vec::from_iter(kept.map(size))).filter(|files| files.len() > 2 || files[0].0 >= 100)
+    let mut sizes =
+        Vec::from_iter(log.map(|name| disk.open(&name, Access::Existing).unwrap().size().unwrap()));
+    sizes.pop();
+    sizes
 }

@@ -6,8 +6,8 @@ use apogee::replica::admin::Command;
 use apogee_store::Disk;
 use apogee_store::disk::{Fault, MemoryDisk};
 
-use super::TICKS_PER_SECOND;
 use super::process::{Process, number};
+use super::{Machine, TICKS_PER_SECOND};
 use crate::node::{DISK_BYTES, KIB, Simulation};
 
 impl Simulation {
@@ -75,7 +75,7 @@ impl Simulation {
                 "indexes lost"
             }
             // Two at once would be the loss of a majority.
-            83..90 if is_whole && self.has_one_cluster_on_every_disk() => {
+            83..90 if is_whole && self.is_all_running() => {
                 self.crash(place, false);
                 self.cluster().machines[place].disk = Arc::new(MemoryDisk::new(DISK_BYTES, None));
                 "wipes"
@@ -88,17 +88,11 @@ impl Simulation {
         self.tally.remove("");
     }
 
-    /// What the leader has heard may be a moment old.
-    fn has_one_cluster_on_every_disk(&mut self) -> bool {
-        let cluster = self.cluster();
-        let (reports, machines) =
-            (cluster.leader().map(Process::reports).unwrap_or_default(), &cluster.machines);
-        let has_voted = |machine: &super::Machine| machine.process.is_some() && machine.idle_ticks == 0;
-        machines.iter().all(has_voted)
-            && reports.iter().flat_map(|it| &it.status).all(|it| it.applied.0 > 1)
-            && machines
-                .iter()
-                .all(|it| it.disk.list().is_ok_and(|names| names.iter().any(|name| name == "index.redb")))
+    /// What the leader has heard may be a moment old, and so from before the last wipe.
+    fn is_all_running(&mut self) -> bool {
+        let is_running =
+            |it: &Machine| it.process.is_some() && it.disk.names().iter().any(|name| name == "index.redb");
+        self.cluster().machines.iter().all(is_running)
     }
 
     fn partition(&mut self, place: usize) {
@@ -124,13 +118,8 @@ impl Simulation {
         let disk = if cuts_power { machine.disk.after_power_cut(seed) } else { machine.disk.after_kill() };
         // A process that is gone writes nothing more.
         machine.disk.schedule(0, Fault::Halt);
-        *machine = super::Machine {
-            disk: Arc::new(disk),
-            process: None,
-            idle_ticks: ticks,
-            frozen_ticks: 0,
-            is_at_risk: false,
-        };
+        *machine =
+            Machine { idle_ticks: ticks, is_copying: machine.is_copying, ..Machine::new(Arc::new(disk)) };
     }
 
     pub(super) fn mend_in_time(&mut self) {

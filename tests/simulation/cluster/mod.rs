@@ -13,14 +13,14 @@ use apogee::duty::Tenure;
 use apogee::engine::{Engine, Ticket};
 use apogee::replica::admin::Command;
 use apogee_broker::GroupConfig;
+use apogee_store::StoreError;
 use apogee_store::disk::{Fault, Lie, MemoryDisk};
-use apogee_store::{Disk, StoreError};
 use parking_lot::Mutex;
 
 use self::network::Network;
 use self::process::{Process, TICK, number};
 use crate::model::DAY_MS;
-use crate::node::{DISK_BYTES, Outcome, Simulation, Tally, leftovers};
+use crate::node::{DISK_BYTES, Outcome, Simulation, Tally, sealed_sizes};
 
 const STEPS: usize = 700;
 const TICKS_PER_SECOND: u32 = 200;
@@ -46,6 +46,13 @@ struct Machine {
     frozen_ticks: u32,
     /// Its disk has been given cause to fail.
     is_at_risk: bool,
+    is_copying: bool,
+}
+
+impl Machine {
+    fn new(disk: Arc<MemoryDisk>) -> Self {
+        Self { disk, process: None, idle_ticks: 0, frozen_ticks: 0, is_at_risk: false, is_copying: false }
+    }
 }
 
 impl Cluster {
@@ -93,10 +100,9 @@ impl Simulation {
         });
         let mut network = Network::default();
         network.listeners.resize_with(disks.len(), || None);
-        let machine =
-            |disk| Machine { disk, process: None, idle_ticks: 0, frozen_ticks: 0, is_at_risk: false };
+
         self.cluster = Some(Cluster {
-            machines: disks.into_iter().map(machine).collect(),
+            machines: disks.into_iter().map(Machine::new).collect(),
             network: Arc::new(Mutex::new(network)),
             serving: None,
             highest_term: 0,
@@ -160,6 +166,11 @@ impl Simulation {
             }
         }
         crate::pass_on_panic();
+        for machine in &mut self.cluster.as_mut().unwrap().machines {
+            let is_copying = machine.disk.names().iter().any(|name| name.ends_with(".piece"));
+            let has_begun = !std::mem::replace(&mut machine.is_copying, is_copying) && is_copying;
+            *self.tally.entry("stores copied").or_default() += u64::from(has_begun);
+        }
         self.observe();
     }
 
@@ -215,7 +226,7 @@ impl Simulation {
             eprintln!(
                 "node {} has {:?}, and sees {:?}",
                 number(place),
-                machine.disk.list(),
+                machine.disk.names(),
                 Vec::from_iter(views)
             );
         }
@@ -267,10 +278,19 @@ impl Simulation {
         self.model.check_all_delivered();
 
         self.delete_topics();
+        self.sweep(1).unwrap();
         self.pass(400 * DAY_MS as i64);
+        self.settle_cluster();
+        // What a recalled timer has kept goes only with a checkpoint, and so with a write.
+        self.engine().lock().put_group("last", GroupConfig::default()).unwrap();
         self.run_until("every node has freed its disk", |simulation| {
             simulation.pass(10_000);
-            simulation.cluster().machines.iter().all(|machine| leftovers(&machine.disk).is_none())
+            simulation
+                .cluster()
+                .machines
+                .iter()
+                .flat_map(|machine| sealed_sizes(&machine.disk))
+                .all(|size| size < 100)
         });
     }
 }

@@ -139,6 +139,11 @@ impl MemoryDisk {
         survivor
     }
 
+    /// Unlike [`Disk::list`], this is no operation that can fail.
+    pub fn names(&self) -> Vec<String> {
+        self.0.lock().names.keys().cloned().collect()
+    }
+
     /// Lets `after` operations pass first.
     pub fn schedule(&self, after: u32, fault: Fault) {
         self.0.lock().faults.push((after, fault));
