@@ -1,9 +1,11 @@
 """What a scenario can do to the server, be it Apogee or RocketMQ."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from signal import Signals
+from typing import Any
 
 from harness import remoting
 from harness.messages import QUEUES
@@ -30,6 +32,11 @@ def conf_lines(settings: Settings) -> list[str]:
 
 class Broker(ABC):
     host: str
+    name = "broker-a"
+    port = BROKER_PORT
+    namesrv_port = NAMESRV_PORT
+    # Whether Java 5 keeps its own timeouts, which a busy machine can overrun.
+    hasty = False
     # Seconds to wait for what ought to happen promptly.
     patience: float
 
@@ -46,12 +53,12 @@ class Broker(ABC):
 
     @property
     def namesrv(self) -> str:
-        return f"{self.host}:{NAMESRV_PORT}"
+        return f"{self.host}:{self.namesrv_port}"
 
     def request(self, code: int, body: object = None, **fields: object) -> remoting.Response:
         """One request to the broker's main port, with a body in JSON."""
         content = b"" if body is None else json.dumps(body).encode()
-        return remoting.request(self.host, BROKER_PORT, code, content, **fields)
+        return remoting.request(self.host, self.port, code, content, **fields)
 
     def create_topic(self, topic: str, queues: int = QUEUES) -> None:
         """Creates or resizes a topic, and waits for its route."""
@@ -72,13 +79,21 @@ class Broker(ABC):
         response = self.request(UPDATE_AND_CREATE_SUBSCRIPTIONGROUP, {"groupName": group, **config})
         assert response.code == 0, response
 
+    def whole_route(self, topic: str, namesrv: str | None = None) -> dict[str, Any]:
+        """From this name server, or else the first. Empty if the topic has none."""
+        host, port = (namesrv or self.namesrv).split(";")[0].split(":")
+        response = remoting.request(host, int(port), GET_ROUTEINFO_BY_TOPIC, topic=topic)
+        # RocketMQ 4.7 writes integer keys bare.
+        text = re.sub(rb"([{,])(\d+):", rb'\1"\2":', response.body)
+        return dict(json.loads(text)) if response.code == 0 else {}
+
     def route(self, topic: str) -> dict[str, object]:
-        """The topic's queue counts and permission; empty if it has no route."""
-        response = remoting.request(self.host, NAMESRV_PORT, GET_ROUTEINFO_BY_TOPIC, topic=topic)
-        return json.loads(response.body)["queueDatas"][0] if response.code == 0 else {}
+        """The topic's queue counts and permission on this broker; empty if it has no route."""
+        shares = self.whole_route(topic).get("queueDatas", [])
+        return next((share for share in shares if share["brokerName"] == self.name), {})
 
     def await_route(self, topic: str, **fields: object) -> None:
-        wanted = {"brokerName": "broker-a", **fields}.items()
+        wanted = {"brokerName": self.name, **fields}.items()
         published = eventually(lambda: wanted <= self.route(topic).items(), self.patience)
         assert published, f"the route of {topic} is {self.route(topic)}, expected {fields}"
 
@@ -103,6 +118,9 @@ class Broker(ABC):
 
     def end_offset(self, topic: str, queue: int) -> int:
         return int(self.request(GET_MAX_OFFSET, topic=topic, queueId=queue).fields["offset"])
+
+    def stored(self, topic: str) -> int:
+        return sum(self.end_offset(topic, queue) for queue in range(QUEUES))
 
     def commit(
         self, topic: str, group: str, offset: int, queues: Iterable[int] = range(QUEUES)

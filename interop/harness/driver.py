@@ -72,10 +72,14 @@ class Driver:
         compress: bool = True,
         namespace: str | None = None,
         trace: bool = False,
+        brisk: bool = False,
+        once: bool = False,
         namesrv: str | None = None,
     ) -> "Producer":
+        """With `once`, a Java client does not try a send again."""
         name = unique("producer")
         options = {"compress": compress, "namespace": namespace, "trace": trace}
+        options |= {"brisk": brisk, "once": once}
         self.call("producer", name=name, namesrv=namesrv or self.broker.namesrv, **options)
         return Producer(self, name)
 
@@ -148,7 +152,7 @@ class Driver:
         with self._input_lock:
             number = next(self._ids)
             self._pending[number] = reply
-            line = json.dumps({"id": number, "op": op, **fields})
+            line = json.dumps({"id": number, "op": op, "hasty": self.broker.hasty, **fields})
             self._record(">", line)
             print(line, file=self._input, flush=True)
         return reply.result(COMMAND_SECONDS)

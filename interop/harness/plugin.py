@@ -1,19 +1,20 @@
 """The fixtures and markers of the scenarios, and the logs in a failure's report."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from signal import SIGKILL
 
 import pytest
 
-from harness.apogee import running_apogee
+from harness.apogee import Apogee, claimed_address, running
 from harness.broker import Broker
 from harness.clients import JAVA_5, Client
+from harness.cluster import Cluster
 from harness.driver import ClientError, Driver, unique
 from harness.rocketmq import RocketMQ
 
 REPORT_LINES = 60
-BROKER = pytest.StashKey[Broker]()
 DRIVERS = pytest.StashKey[list[Driver]]()
 
 
@@ -45,11 +46,11 @@ def _expect_failure(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
-    item: pytest.Item,
+    item: pytest.Function,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and BROKER in item.stash:
-        logs = {"broker log": item.stash[BROKER].log()}
+    if report.failed and isinstance(broker := item.funcargs.get("broker"), Broker):
+        logs = {"broker log": broker.log()}
         for number, driver in enumerate(item.stash.get(DRIVERS, [])):
             logs |= {f"driver {number}: {name}": text for name, text in driver.logs().items()}
         for title, text in logs.items():
@@ -71,12 +72,15 @@ def broker(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Broker]:
     if request.config.getoption("rocketmq"):
         rocketmq = request.getfixturevalue("shared_rocketmq")
         rocketmq.prepare(settings)
-        request.node.stash[BROKER] = rocketmq
         yield rocketmq
-    else:
-        with running_apogee(tmp_path, settings) as apogee:
-            request.node.stash[BROKER] = apogee
-            yield apogee
+        return
+    with ExitStack() as stack:
+        count = 3 if request.node.get_closest_marker("replicated") else 1
+        hosts = [stack.enter_context(claimed_address()) for _ in range(count)]
+        nodes = [Apogee(host, tmp_path / host) for host in hosts]
+        for node in nodes:
+            node.configure(settings)
+        yield stack.enter_context(running(Cluster(nodes) if count > 1 else nodes[0]))
 
 
 @pytest.fixture

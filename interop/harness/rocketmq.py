@@ -23,9 +23,15 @@ class RocketMQ(Broker):
     # It leaves much to the clients' 20 s and 30 s timers.
     patience = 70
 
-    def __init__(self) -> None:
+    def __init__(self, version: str = "5.5.1", joins: str | None = None) -> None:
+        """It runs a name server of its own, unless it `joins` another."""
+        self._environment = {"HEAP": "1g", "VERSION": version, "JOIN": joins or ""}
         self._settings: Settings | None = None
         self._running = False
+
+    @property
+    def namesrv(self) -> str:
+        return self._environment["JOIN"] or super().namesrv
 
     def prepare(self, settings: Settings) -> None:
         if not self._running or settings != self._settings:
@@ -46,5 +52,5 @@ class RocketMQ(Broker):
         return (home / "run/logs/rocketmqlogs/broker.log").read_text()
 
     def _script(self, *arguments: str) -> None:
-        environment = os.environ | {"HEAP": "1g", "VERSION": "5.5.1"}
+        environment = os.environ | self._environment
         subprocess.run([SCRIPTS / "rocketmq", *arguments], env=environment, check=True)

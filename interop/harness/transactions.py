@@ -27,6 +27,8 @@ class TransactionalProducer:
             decision=when_checked,
             # Checks follow heartbeats, and the first one is lost if it precedes the first send.
             brisk=True,
+            # A second half message would be a second transaction.
+            once=True,
         )
 
     def send(self, message: Message, decision: Decision) -> Receipt:

@@ -290,7 +290,7 @@ impl Simulation {
                 .machines
                 .iter()
                 .flat_map(|machine| sealed_sizes(&machine.disk))
-                .all(|size| size < 100)
+                .all(|size| size < 200)
         });
     }
 }

@@ -23,8 +23,10 @@ final class Command {
     String namespace;
     boolean trace;
     boolean brisk;
+    boolean hasty;
 
     boolean compress;
+    boolean once;
     String mode;
     List<Outgoing> messages;
 

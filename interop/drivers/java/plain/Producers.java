@@ -37,6 +37,9 @@ final class Producers {
         if (!command.compress) {
             producer.setCompressMsgBodyOverHowmuch(Integer.MAX_VALUE);
         }
+        if (command.once) {
+            producer.setRetryTimesWhenSendFailed(0);
+        }
         producer.start();
         running.put(command.name, producer);
         return driver.started(command, producer::shutdown);

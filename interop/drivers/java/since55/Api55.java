@@ -14,6 +14,7 @@ final class Api55 extends Api49 {
     void register(Driver driver, Producers producers) {
         super.register(driver, producers);
         driver.on("recall", command -> producers.named(command).recallMessage(command.topic, command.handle));
+        driver.on("commitOffset", new Offsets(producers)::commit);
         Pops pops = new Pops(producers);
         driver.on("pop", pops::pop);
         driver.on("ack", pops::ack);
@@ -31,6 +32,9 @@ final class Api55 extends Api49 {
     @Override
     void configure(Command command, ClientConfig client) {
         super.configure(command, client);
+        if (command.hasty) {
+            return;
+        }
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
         if (client instanceof DefaultMQProducer) {
             ((DefaultMQProducer) client).setSendMsgTimeout(TIMEOUT_MILLIS);

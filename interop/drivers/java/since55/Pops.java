@@ -10,7 +10,6 @@ import org.apache.rocketmq.client.consumer.PopCallback;
 import org.apache.rocketmq.client.consumer.PopResult;
 import org.apache.rocketmq.client.consumer.PopStatus;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
-import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.common.constant.ConsumeInitMode;
 import org.apache.rocketmq.remoting.protocol.header.AckMessageRequestHeader;
 import org.apache.rocketmq.remoting.protocol.header.ChangeInvisibleTimeRequestHeader;
@@ -115,6 +114,6 @@ final class Pops {
     }
 
     private MQClientAPIImpl api(Command command) {
-        return MQClientManager.getInstance().getOrCreateMQClientInstance(producers.named(command)).getMQClientAPIImpl();
+        return Offsets.client(producers, command).getMQClientAPIImpl();
     }
 }
