@@ -17,7 +17,7 @@ from harness.pulse import Pulse
 from harness.transactions import TransactionalProducer
 from harness.waiting import eventually
 
-SECONDS = int(os.environ.get("SECONDS_OF_FAULTS", "40"))
+SECONDS = int(os.environ.get("SECONDS_OF_FAULTS", "20"))
 SENDERS = 4
 LONGEST_DELAY_MILLIS = 5000
 

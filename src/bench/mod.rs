@@ -38,7 +38,7 @@ const BROKER_NAME: &str = "broker-a";
 
 pub struct Bench {
     pub broker: String,
-    pub process: Option<Process>,
+    pub processes: Vec<Process>,
     /// Measured rounds, after one that is discarded. With none, that one is reported.
     pub rounds: usize,
 }
@@ -116,7 +116,7 @@ impl Bench {
             }
         }
         run.progress.finish_and_clear();
-        let memory = self.process.map(Process::peak_bytes).transpose()?;
+        let memory = self.total(Process::peak_bytes)?;
         Ok(Report::new(&workload, rounds, memory))
     }
 
@@ -168,13 +168,21 @@ impl Bench {
         Ok((Round::new(sent.messages(), sent.failures, measure, latency), sent))
     }
 
+    /// Over the broker's processes, if they are known.
+    fn total<T: std::iter::Sum>(
+        &self,
+        figure: fn(Process) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Option<T>> {
+        (!self.processes.is_empty()).then(|| self.processes.iter().copied().map(figure).sum()).transpose()
+    }
+
     /// The time that `work` takes, and the broker's processor time meanwhile.
     async fn measure<T>(
         &self,
         run: &Run,
         work: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<(T, (Duration, Option<Duration>))> {
-        let processor_time = || self.process.map(Process::processor_time).transpose();
+        let processor_time = || self.total(Process::processor_time);
         run.progress.reset();
         let (before, started) = (processor_time()?, Instant::now());
         let outcome = work.await?;

@@ -30,9 +30,9 @@ pub struct Bench {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:10911")]
     broker: String,
 
-    /// The broker's process, if it runs here, to report its processor time and memory
+    /// The broker's process, if it runs here, to report its processor time and memory; repeat it for replicas
     #[arg(long)]
-    pid: Option<u32>,
+    pid: Vec<u32>,
 
     /// Measured rounds, after one that is discarded; with 0, that one is reported
     #[arg(long, default_value_t = 3, value_parser = between::<usize>(0, 1000))]
@@ -104,8 +104,11 @@ impl Bench {
         }
 
         let runtime = tokio::runtime::Runtime::new()?;
-        let bench =
-            bench::Bench { broker: self.broker.clone(), process: self.pid.map(Process), rounds: self.rounds };
+        let bench = bench::Bench {
+            broker: self.broker.clone(),
+            processes: self.pid.iter().copied().map(Process).collect(),
+            rounds: self.rounds,
+        };
         let mut reports = Vec::new();
         for name in &self.workloads {
             let report =

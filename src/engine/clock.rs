@@ -76,6 +76,11 @@ impl Engine {
                 broker.release(hold, record, self.now());
                 broker
             }
+            Errand::Review(hold) => {
+                let (record, mut broker) = (self.surviving_record(hold.position, buffer)?, self.lock());
+                broker.review_hold(hold, record);
+                broker
+            }
             Errand::Unshelve(shelf) => {
                 let (holds, mut broker) = (self.store.checkpoints.shelf(shelf)?, self.lock());
                 broker.unshelve(shelf, &holds);

@@ -101,7 +101,7 @@ pub fn commit_offset(link: &Link, request: &Request) -> Answer {
     let offset = QueueOffset(fields.required("commitOffset")?);
     let mut broker = link.engine().lock();
     broker.commit_offset(group, topic, queue, offset, now())?;
-    if request.overlooks_dead_connections() {
+    if request.overlooks_dead_connections(link) {
         broker.note_commit(link.id, group, topic, queue);
     }
     if !request.header.is_one_way() {

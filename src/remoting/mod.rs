@@ -115,10 +115,14 @@ impl<'a> Request<'a> {
         self.header.version > LAST_VERSION_WITH_LOOKUP
     }
 
-    /// Go, and Java before 4.3.0, go on waiting for answers after their connection is reset.
-    fn overlooks_dead_connections(&self) -> bool {
-        const FIRST_WATCHFUL_VERSION: i32 = 273;
-        self.header.language == Language::Go || self.header.version < FIRST_WATCHFUL_VERSION
+    /// Go, and Java before 4.3.0, go on waiting for answers after their connection is reset. Java 4 does
+    /// after an orderly close, and a load balancer turns a reset into that.
+    fn overlooks_dead_connections(&self, link: &Link) -> bool {
+        const FIRST_TO_NOTICE_A_RESET: i32 = 273;
+        const FIRST_TO_NOTICE_A_CLOSE: i32 = 453;
+        let is_balanced = link.front.broker.replica.as_ref().is_some_and(|replica| replica.shares_address());
+        let first_watchful = if is_balanced { FIRST_TO_NOTICE_A_CLOSE } else { FIRST_TO_NOTICE_A_RESET };
+        self.header.language == Language::Go || self.header.version < first_watchful
     }
 
     /// The client's retry limit. Before 3.4.9 the field, if sent, means nothing.

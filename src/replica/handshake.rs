@@ -150,3 +150,33 @@ pub async fn answer(
     })
     .await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_release_that_cannot_be_worked_with_is_named() {
+        let (mut ours, mut theirs) = tokio::io::duplex(MOST_BYTES);
+        let (versions, release) = ((PROTOCOL_VERSION + 1, FORMAT_VERSION), "9.0.0".into());
+        channel::send(&mut theirs, &Greeting { mark: MARK, versions, release, challenge: [0; 16] }, &[])
+            .await
+            .unwrap();
+        let error = answer(&mut ours, &Secret::default(), |_| Ok(())).await.err().unwrap();
+        assert!(is_refusal(&error) && error.to_string().contains(r#"it runs Apogee "9.0.0""#), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_callee_must_know_the_secret_too() {
+        let (mut ours, mut theirs) = tokio::io::duplex(MOST_BYTES);
+        let (introduction, secret) =
+            (Introduction { caller: None, purpose: Purpose::Admin }, Secret(b"secret".into()));
+        let echo = async {
+            greet(&mut theirs).await.unwrap();
+            let (_, proof) = receive::<Introduction>(&mut theirs).await.unwrap();
+            channel::send(&mut theirs, &Ok::<(), String>(()), &[&proof]).await.unwrap();
+        };
+        let (outcome, ()) = tokio::join!(introduce(&mut ours, &secret, introduction), echo);
+        assert_eq!(outcome.unwrap_err().to_string(), WRONG_SECRET);
+    }
+}

@@ -4,7 +4,7 @@
 //! heard at one is sent the log, and gets that number's vote once it has caught up. So a node that was
 //! wiped comes back the same way as a new one, and never with its old vote.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -24,18 +24,29 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 type Change = ChangeMembers<NodeId, BasicNode>;
 
-pub fn seats(membership: &Membership) -> BTreeMap<Number, Seat> {
-    let voters = membership.get_joint_config().last().into_iter().flatten();
+/// A node counts as a voter only once that is settled, since an operator may wipe another on that word.
+fn seats(membership: &Membership, committed: &Membership) -> BTreeMap<Number, Seat> {
+    let sets = || membership.get_joint_config().iter().chain(committed.get_joint_config());
     let seat = |(id, node): (&NodeId, &BasicNode)| {
-        let voter = voters.clone().copied().find(|voter| voter.number == id.number);
-        (id.number, Seat { address: node.addr.clone(), voter })
+        let is_it = |voter: &NodeId| voter.number == id.number && sets().all(|voters| voters.contains(voter));
+        (id.number, Seat { address: node.addr.clone(), voter: membership.voter_ids().find(is_it) })
     };
     membership.nodes().map(seat).collect()
 }
 
 impl Member {
-    pub fn membership(&self) -> Membership {
+    fn membership(&self) -> Membership {
         self.raft.server_metrics().borrow_watched().membership_config.membership().clone()
+    }
+
+    pub fn seats(&self) -> BTreeMap<Number, Seat> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        seats(metrics.membership_config.membership(), metrics.committed_membership_config.membership())
+    }
+
+    fn has_caught_up(&self, status: &Status) -> bool {
+        self.applied_lately.lock().back().is_none_or(|&applied| status.applied >= applied)
     }
 
     async fn change(&self, change: Change) -> Result<(), String> {
@@ -52,21 +63,22 @@ impl Member {
     }
 
     pub async fn fill_seats(&self) {
-        let mut applied = VecDeque::new();
         loop {
             sleep(ROUND).await;
-            applied.truncate(ROUNDS_BEHIND);
-            applied.push_front(self.machine.engine().applied().index);
+            {
+                let mut applied = self.applied_lately.lock();
+                applied.truncate(ROUNDS_BEHIND);
+                applied.push_front(self.machine.engine().applied().index);
+            }
             let _alone = self.changing.lock().await;
-            let is_ready = |status: &Status| status.applied >= applied[applied.len() - 1];
-            if let Some(change) = self.node.post.tenure().and_then(|_| self.next_change(is_ready)) {
+            if let Some(change) = self.node.post.tenure().and_then(|_| self.next_change()) {
                 // The next round tries again.
                 let _ = self.change(change).await;
             }
         }
     }
 
-    fn next_change(&self, is_ready: impl Fn(&Status) -> bool) -> Option<Change> {
+    fn next_change(&self) -> Option<Change> {
         let membership = self.membership();
         let voters = match &membership.get_joint_config()[..] {
             [voters] => voters,
@@ -83,7 +95,7 @@ impl Member {
                 let add = Change::AddNodes([(id, node.clone())].into());
                 return Some(Change::Batch(vec![Change::RemoveNodes(earlier), add]));
             }
-            (!voters.contains(&id) && is_ready(&status)).then(|| {
+            (!voters.contains(&id) && self.has_caught_up(&status)).then(|| {
                 tracing::info!("node {} has caught up, and gets its vote", id.number);
                 let others = voters.iter().copied().filter(|voter| voter.number != id.number);
                 Change::ReplaceAllVoters(others.chain([id]).collect())
@@ -95,7 +107,7 @@ impl Member {
     pub async fn add(&self, number: Number, address: String) -> Result<(), String> {
         let _alone = self.changing.lock().await;
         let (membership, node) = (self.membership(), BasicNode { addr: address });
-        let seats = seats(&membership);
+        let seats = self.seats();
         if let Some((other, _)) =
             seats.iter().find(|(other, seat)| **other != number && seat.address == node.addr)
         {
@@ -114,7 +126,7 @@ impl Member {
     pub async fn remove(&self, number: Number) -> Result<(), String> {
         let _alone = self.changing.lock().await;
         let membership = self.membership();
-        if !seats(&membership).contains_key(&number) {
+        if !self.seats().contains_key(&number) {
             return Err(format!("node {number} is not a member"));
         }
         let voters = BTreeSet::from_iter(membership.voter_ids().filter(|id| id.number != number));
@@ -133,11 +145,14 @@ impl Member {
     /// Makes this voter the leader, or else the one that is furthest on. Gives the node that then leads.
     pub async fn hand_over(&self, to: Option<Number>) -> Result<Number, String> {
         let voters = BTreeSet::from_iter(self.raft.voter_ids());
-        let fit = self.heard().into_iter().filter(|status| voters.contains(&status.id) && !status.is_leaving);
+        let is_fit = |it: &Status| voters.contains(&it.id) && !it.is_leaving && self.has_caught_up(it);
+        let fit = self.heard().into_iter().filter(is_fit);
         let successor = fit.filter(|it| to.is_none_or(|to| to == it.id.number)).max_by_key(|it| it.applied);
         let successor = successor.ok_or_else(|| match to {
-            Some(to) => format!("node {to} is not a voter that is up; see `apogee cluster status`"),
-            None => "no other voter is up".into(),
+            Some(to) => {
+                format!("node {to} is not a follower that is up to date; see `apogee cluster status`")
+            }
+            None => "no follower is up to date".into(),
         })?;
         let (mut duty, asking) = (self.node.post.duty.subscribe(), self.handover.lock().take());
         asking

@@ -26,13 +26,13 @@ mod presence;
 mod tenure;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use apogee_store::{Disk, Intake, StoreError, StoreId};
+use apogee_store::{Disk, EntryIndex, Intake, StoreError, StoreId};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
@@ -77,6 +77,8 @@ struct Member {
     intake: Arc<tokio::sync::Mutex<Intake>>,
     /// Held while the members are being changed.
     changing: tokio::sync::Mutex<()>,
+    /// How far this node had got in each of the last few rounds, newest first.
+    applied_lately: Mutex<VecDeque<EntryIndex>>,
     /// Tells the present tenure whom to hand over to.
     handover: Mutex<Option<oneshot::Sender<NodeId>>>,
 }
@@ -168,9 +170,17 @@ impl Replica {
         let config = Arc::new(raft_config(&node.options).validate()?);
         let raft = Raft::new(node.id, config, Network(node.clone()), journal, machine.clone()).await?;
 
-        let (intake, changing, handover) = (Arc::new(intake.into()), Default::default(), Default::default());
-        let member =
-            Member { node: node.clone(), store: cluster.store, raft, machine, intake, changing, handover };
+        let (intake, (changing, applied_lately, handover)) = (Arc::new(intake.into()), Default::default());
+        let member = Member {
+            node: node.clone(),
+            store: cluster.store,
+            raft,
+            machine,
+            intake,
+            changing,
+            applied_lately,
+            handover,
+        };
         assert!(self.member.set(member).is_ok(), "a replica runs once");
         let member = self.member.wait().await;
         tokio::select! {
@@ -233,19 +243,19 @@ impl Replica {
 
     /// Whether this is, or was, the address of one of the cluster's brokers.
     pub fn knows_broker(&self, address: &str) -> bool {
-        self.node
-            .presence
-            .peers()
-            .values()
-            .any(|peer| peer.status.as_ref().is_some_and(|it| it.broker == address))
+        self.node.presence.knows_broker(address)
+    }
+
+    /// Whether the nodes are behind one floating address.
+    pub fn shares_address(&self) -> bool {
+        self.node.presence.shares_address()
     }
 
     /// The id and the term that this node registers under, if it has a place in routes of its own.
     pub fn standing(&self) -> Option<(u64, u64)> {
-        let (own, peers) = (self.node.presence.own(), self.node.presence.peers());
-        let shares_address = peers.values().flat_map(|peer| &peer.status).any(|it| it.broker == own.broker);
+        let own = self.node.presence.own();
         let votes = own.members.get(&own.id.number).is_some_and(|seat| seat.voter == Some(own.id));
-        let follows = (votes && !shares_address).then_some((own.id.number.into(), own.term));
+        let follows = (votes && !self.shares_address()).then_some((own.id.number.into(), own.term));
         own.serves_in.map(|term| (0, term)).or(follows)
     }
 
@@ -276,7 +286,7 @@ impl Replica {
             match (duty, remaining) {
                 (Duty::Serve(_), _) if member.hand_over(None).await.is_ok() => {}
                 (Duty::Wait(since), Some(_)) if since.elapsed() < LONGEST_ELECTION => sleep(ROUND).await,
-                (Duty::Relay(_), Some(remaining)) if presence.addresses()[&0] != presence.own().broker => {
+                (Duty::Relay(_), Some(remaining)) if !self.shares_address() => {
                     if !std::mem::replace(&mut has_warned, true) {
                         tracing::info!(
                             "relaying for {remaining:.0?}, until clients have new routes; a second signal stops at once"
@@ -292,7 +302,7 @@ impl Replica {
 
 impl Member {
     fn publish(&self) {
-        let (engine, seats) = (self.machine.engine(), members::seats(&self.membership()));
+        let (engine, seats) = (self.machine.engine(), self.seats());
         let term = self.raft.server_metrics().borrow_watched().vote.leader_id.term;
         self.node.presence.update(|status| {
             (status.term, status.applied, status.space) =

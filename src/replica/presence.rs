@@ -108,6 +108,16 @@ impl Presence {
         self.others.lock().peers.get(&number).is_some_and(|peer| peer.heard().is_some())
     }
 
+    /// Whether any other node has been heard to have a broker at this address.
+    pub fn knows_broker(&self, address: &str) -> bool {
+        self.others.lock().peers.values().flat_map(|peer| &peer.status).any(|it| it.broker == address)
+    }
+
+    pub fn shares_address(&self) -> bool {
+        let own = self.own.borrow().broker.clone();
+        self.knows_broker(&own)
+    }
+
     pub fn listed_at(&self) -> Option<Instant> {
         self.others.lock().listed_at
     }

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod broker_conf;
+mod cluster;
 mod damage;
 mod durability;
 mod harness;

@@ -15,6 +15,9 @@ const SHELF_HOLDS: usize = 1000;
 const KEPT_HOLDS: usize = 8192;
 /// How long before it is needed a shelf is fetched.
 const FETCH_AHEAD_MS: u64 = 200;
+/// A follower looks this often at the holds that are this long overdue.
+const REVIEW_MS: u64 = 10_000;
+const REVIEWED_AT_ONCE: usize = 256;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Holds {
@@ -33,6 +36,8 @@ pub(crate) struct Holds {
     reached: Millis,
     #[serde(skip)]
     emptied: Vec<ShelfId>,
+    #[serde(skip)]
+    reviewed_at: Millis,
 }
 
 /// Its holds, until a checkpoint has them.
@@ -144,6 +149,26 @@ impl Holds {
             self.reached = self.reached.max(hold.due);
         }
         due
+    }
+
+    /// The first of those that a leader should have ended by now.
+    pub fn due_for_review(&mut self, now: Millis) -> Vec<Hold> {
+        if self.reviewed_at.0.abs_diff(now.0) < REVIEW_MS {
+            return Vec::new();
+        }
+        self.reviewed_at = now;
+        self.waiting
+            .iter()
+            .take_while(|hold| hold.due + REVIEW_MS < now)
+            .take(REVIEWED_AT_ONCE)
+            .copied()
+            .collect()
+    }
+
+    /// Ends a hold after its review. There may be more like it.
+    pub fn give_up(&mut self, hold: Hold) {
+        self.end(hold);
+        self.reviewed_at = Millis(0);
     }
 
     /// Fills as many shelves as it can, for a checkpoint to save.

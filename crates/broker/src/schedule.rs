@@ -29,6 +29,8 @@ pub(crate) enum Alarm {
 pub enum Errand {
     /// Read the hold's record, and hand it to [`Broker::release`], or `None` if retention has removed it.
     Release(Hold),
+    /// Likewise, for [`Broker::review_hold`].
+    Review(Hold),
     /// Read the shelf, and hand it to [`Broker::unshelve`].
     Unshelve(ShelfId),
     /// Read the message's record, and hand it to [`Broker::bury`].
@@ -72,9 +74,13 @@ impl Broker {
 
     /// The errands must be run before the next tick.
     pub fn tick(&mut self, now: Millis) -> Vec<Errand> {
-        // Or a follower would have to remember the end of every hold on its shelves.
         if !self.leads {
-            return Vec::from_iter(self.holds.shelf_due(now).map(Errand::Unshelve));
+            // With shelves left in place, it would have to remember the end of every hold on them.
+            let fetch = self.holds.shelf_due(now).map(Errand::Unshelve);
+            return fetch
+                .into_iter()
+                .chain(self.holds.due_for_review(now).into_iter().map(Errand::Review))
+                .collect();
         }
         let mut errands = Vec::new();
         for _ in 0..WORK_PER_TICK {

@@ -60,8 +60,19 @@ impl Broker {
             (hold.position, Placement::Held { due: hold.due })
         );
         let properties = &*with_lasting_id(&message);
-        self.stage_release(hold, envelope, Message { properties, ..message }, now);
+        // The clock may have been set back since it was found due.
+        self.stage_release(hold, envelope, Message { properties, ..message }, now.max(hold.due));
         self.meters.released.add(now, 1);
+    }
+
+    /// A leader that has rebuilt its indexes knows nothing of a deleted topic's timers, and will never end
+    /// them. A follower that waited for that would keep the record of every later timer for ever.
+    pub fn review_hold(&mut self, hold: Hold, record: Option<Record>) {
+        let has_topic = matches!(record, Some(Record { content: Content::Message(envelope, message), .. })
+            if self.catalog.topic_of(envelope, &message).is_some());
+        if !has_topic {
+            self.holds.give_up(hold);
+        }
     }
 
     pub(crate) fn stage_release(&mut self, hold: Hold, envelope: Envelope, message: Message, now: Millis) {

@@ -155,3 +155,9 @@ fn properties_are_read_as_java_reads_them() {
     let found = ["a", "中", "empty", "stray", "mpty"].map(|name| properties::get(text, name));
     assert_eq!(found, [Some("2"), Some("文"), None, None, None]);
 }
+
+#[test]
+fn bare_integer_keys_are_quoted_and_strings_left_alone() {
+    let quoted = apogee_wire::body::quote_integer_keys(br#"{0:"h1:2",-12:{"a\"1:\\":3},"k":[4]}"#);
+    assert_eq!(str::from_utf8(&quoted).unwrap(), r#"{"0":"h1:2","-12":{"a\"1:\\":3},"k":[4]}"#);
+}

@@ -1,14 +1,14 @@
 //! A server with little memory and few descriptors, so that wasting either fails a test.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::ops::Deref;
+use std::process::Command;
 use std::time::Duration;
 
 use apogee_client::Connection;
 use tempfile::{TempDir, tempdir};
 
-use crate::harness::{outgoing, read_queue, send, serve};
+use crate::harness::{Server, outgoing, read_queue, send, serve};
 
 pub const MEMORY_BYTES: usize = 384 << 20;
 pub const DESCRIPTORS: usize = 160;
@@ -16,9 +16,16 @@ pub const DESCRIPTORS: usize = 160;
 const DEADLINE: Duration = Duration::from_secs(180);
 
 pub struct Confined {
-    process: Child,
+    server: Server,
     directory: TempDir,
-    pub broker: String,
+}
+
+impl Deref for Confined {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
 }
 
 /// Runs `test` against a new server, which must still store and deliver a message afterwards.
@@ -40,24 +47,16 @@ impl Confined {
         let directory = tempdir().unwrap();
         let serve = serve(&directory.path().join("data"), &["--flush", "async"]);
         let script = format!("ulimit -d {} && ulimit -n {DESCRIPTORS} && exec \"$@\"", MEMORY_BYTES >> 10);
-        let mut process = Command::new("sh")
-            .args(["-c", &script, "sh"])
-            .arg(serve.get_program())
-            .args(serve.get_args())
-            // Stacks count as memory, so the number of threads must not depend on the machine.
-            .env("TOKIO_WORKER_THREADS", "2")
-            .stdout(Stdio::piped())
-            .stderr(File::create(directory.path().join("log")).unwrap())
-            .spawn()
-            .unwrap();
-        let mut banner = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let broker = banner
-            .find_map(|line| line.trim().strip_prefix("broker")?.split_whitespace().next().map(String::from));
-        Self { process, directory, broker: broker.expect("the server did not start") }
-    }
-
-    pub async fn connect(&self) -> Connection {
-        Connection::open(&self.broker).await.unwrap()
+        let server = Server::spawn(
+            Command::new("sh")
+                .args(["-c", &script, "sh"])
+                .arg(serve.get_program())
+                .args(serve.get_args())
+                // Stacks count as memory, so the number of threads must not depend on the machine.
+                .env("TOKIO_WORKER_THREADS", "2")
+                .stderr(File::create(directory.path().join("log")).unwrap()),
+        );
+        Self { server, directory }
     }
 
     pub fn log(&self) -> String {
@@ -67,7 +66,6 @@ impl Confined {
 
 impl Drop for Confined {
     fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).unwrap();
         if std::thread::panicking() {
             eprintln!("The server's log:\n{}", self.log());
         }

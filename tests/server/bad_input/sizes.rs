@@ -48,6 +48,7 @@ async fn a_frame_is_read_up_to_its_limits_and_no_further() {
         let binary = [&[0; 17][..], &(ROOM as u32).to_be_bytes(), &vec![0; ROOM]].concat();
         assert!(last_words(&server.broker, &frame(1, &binary)).await.contains("over 128 fields"));
 
+        let connection = &mut Connection::open(&server.name_server).await.unwrap();
         connection.request(request::ROUTE, 0).text("topic", &"x".repeat(ROOM)).finish();
         expect_refusal(connection, "use 1 to 127 of").await;
     })

@@ -22,7 +22,7 @@ impl Simulation {
             (self.cluster().machines.len(), self.cluster().serving.as_ref().map(|(_, place)| *place));
         let place = leader.filter(|_| self.random.bool()).unwrap_or_else(|| self.random.usize(..size));
         let (ticks, choice) = (self.any_duration(), self.random.u32(..100));
-        let is_whole = self.cluster().is_whole();
+        let is_whole = self.cluster().is_whole() && self.cluster().ticks_until_next_loss == 0;
         let command =
             |simulation: &mut Self, command| simulation.cluster().leader().map(|it| it.command(command));
         let what = match choice {
@@ -74,8 +74,7 @@ impl Simulation {
                 let _ = self.cluster().machines[place].disk.remove("index.redb");
                 "indexes lost"
             }
-            // Two at once would be the loss of a majority.
-            83..90 if is_whole && self.is_all_running() => {
+            83..90 if is_whole => {
                 self.crash(place, false);
                 self.cluster().machines[place].disk = Arc::new(MemoryDisk::new(DISK_BYTES, None));
                 "wipes"
@@ -84,15 +83,11 @@ impl Simulation {
             96..98 if is_whole => command(self, Command::Remove(number(place))).map_or("", |()| "removals"),
             _ => command(self, Command::Add(number(place), place.to_string())).map_or("", |()| "additions"),
         };
+        if matches!(what, "wipes" | "removals") {
+            self.cluster().ticks_until_next_loss = 3 * TICKS_PER_SECOND;
+        }
         self.count(what, 1);
         self.tally.remove("");
-    }
-
-    /// What the leader has heard may be a moment old, and so from before the last wipe.
-    fn is_all_running(&mut self) -> bool {
-        let is_running =
-            |it: &Machine| it.process.is_some() && it.disk.names().iter().any(|name| name == "index.redb");
-        self.cluster().machines.iter().all(is_running)
     }
 
     fn partition(&mut self, place: usize) {
@@ -125,6 +120,8 @@ impl Simulation {
     pub(super) fn mend_in_time(&mut self) {
         let cluster = self.cluster();
         cluster.ticks_until_healed = cluster.ticks_until_healed.saturating_sub(1);
+        let is_led = cluster.leader().is_some();
+        cluster.ticks_until_next_loss = cluster.ticks_until_next_loss.saturating_sub(is_led.into());
         if cluster.ticks_until_healed == 0 {
             cluster.network.lock().cuts.clear();
         }

@@ -36,6 +36,8 @@ pub struct Cluster {
     /// For requests that were made of a leader after its successor had begun. None may be kept.
     stale: Vec<Ticket>,
     ticks_until_healed: u32,
+    /// Two members must not go at once, and a removal takes a while to show.
+    ticks_until_next_loss: u32,
 }
 
 struct Machine {
@@ -108,6 +110,7 @@ impl Simulation {
             highest_term: 0,
             stale: Vec::new(),
             ticks_until_healed: 0,
+            ticks_until_next_loss: 0,
         });
 
         for _ in 0..STEPS {
@@ -226,7 +229,7 @@ impl Simulation {
             eprintln!(
                 "node {} has {:?}, and sees {:?}",
                 number(place),
-                machine.disk.names(),
+                machine.disk.names().into_iter().zip(sealed_sizes(&machine.disk)).collect::<Vec<_>>(),
                 Vec::from_iter(views)
             );
         }
@@ -235,8 +238,9 @@ impl Simulation {
 
     /// Runs until the leader has nothing left to do.
     pub fn settle_cluster(&mut self) {
-        // Its clock sleeps for up to a second.
-        (0..TICKS_PER_SECOND).for_each(|_| self.tick_cluster());
+        // Its clock sleeps for up to a second, and an errand that is under way does not show.
+        (0..TICKS_PER_SECOND / 2).for_each(|_| self.tick_cluster());
+        let mut idle_rounds = 0;
         self.run_until("all is committed", |simulation| {
             let mut is_idle = false;
             simulation.as_client(|simulation| {
@@ -245,7 +249,8 @@ impl Simulation {
                 is_idle = broker.ticket().is_none() && broker.next_deadline().is_none_or(|due| due > now);
                 Ok(())
             });
-            is_idle && simulation.unanswered.is_empty()
+            idle_rounds = if is_idle && simulation.unanswered.is_empty() { idle_rounds + 1 } else { 0 };
+            idle_rounds > 7
         });
     }
 

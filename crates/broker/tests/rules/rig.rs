@@ -169,6 +169,7 @@ impl Rig {
                         self.broker.unshelve(shelf, &self.checkpoints.shelf(shelf).unwrap())
                     }
                     Errand::Bury(burial) => self.bury(&burial),
+                    Errand::Review(_) => unreachable!("the rig leads"),
                 }
             }
         }
