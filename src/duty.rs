@@ -51,8 +51,9 @@ pub struct Origin {
     pub local: SocketAddr,
     /// As [`apogee_broker::Consumer::entrance`].
     pub entrance: u32,
-    /// How many nodes have relayed it.
+    /// How many nodes have relayed it, and the last of them.
     pub hops: u8,
+    pub via: Option<u16>,
 }
 
 pub struct Post {

@@ -1,9 +1,9 @@
-"""How long each client goes without when the leader is lost. It prints what it measures."""
+"""How long each client goes without when a node is lost. It prints what it measures."""
 
 import os
 import time
 from contextlib import ExitStack
-from signal import SIGKILL
+from signal import SIGKILL, SIGTERM
 
 import pytest
 
@@ -15,6 +15,8 @@ from harness.pulse import Pulse
 from harness.waiting import eventually
 
 CLIENTS = [JAVA_3_5, JAVA_4_4, JAVA_4_9, JAVA_5, GO]
+# These go on asking a name server that has fallen silent, for as long as the connection stands.
+LOYAL = [JAVA_3_5, JAVA_4_4]
 # By then each client has begun its periodic commits and heartbeats.
 SETTLING_SECONDS = 12
 ROUTE_REFRESH_SECONDS = 30
@@ -66,34 +68,59 @@ class Application:
         return max(firsts.values()) if len(firsts) == QUEUES else None
 
 
-@pytest.mark.parametrize("fault", ["killed", "silent"])
-def test_clients_resume(broker, hosts, launch, address, fault):
+def measure(broker, launch, address, title, settling, fault):
+    """`fault` gives the moment to count from."""
+    is_blind = address == "own" and "silent" in title
+    expected = [client for client in CLIENTS if not (is_blind and client in LOYAL)]
     applications = {c: Application(launch(c), f"topic-{n}") for n, c in enumerate(CLIENTS)}
     with ExitStack() as stack:
         for application in applications.values():
             stack.enter_context(application.pulse)
-        time.sleep(SETTLING_SECONDS)
+        time.sleep(settling)
         assert all(application.receives_after(0) for application in applications.values())
 
+        lost_at = fault()
+
+        def all_resume():
+            return all(applications[client].receives_after(lost_at) for client in expected)
+
+        # Behind one address, nobody may need a new route. Otherwise some need several.
+        resumed = eventually(
+            all_resume, ROUTE_REFRESH_SECONDS / 2 if address == "floating" else 200
+        )
+
+    print(f"\n{address} address, {title}")
+    for client, application in applications.items():
+        moments = application.sends_after(lost_at), application.receives_after(lost_at)
+        sends, receives = (f"{at - lost_at:.1f} s" if at else "longer" for at in moments)
+        failed = len(application.pulse.failures)
+        print(f"  {client.name}: sends after {sends}, receives after {receives}; {failed} failed")
+    assert resumed
+
+
+@pytest.mark.parametrize("way", ["killed", "silent"])
+def test_clients_resume_without_the_leader(broker, hosts, launch, address, way):
+    def lose_leader():
         leader = broker.leader()
-        if fault == "killed":
+        if way == "killed":
             leader.stop(SIGKILL)
         else:
             hosts[broker.nodes.index(leader)].ignore([HUB, *(it.host for it in hosts)])
         lost_at = time.time()
-
-        def all_resume():
-            return all(it.receives_after(lost_at) for it in applications.values())
-
         assert eventually(lambda: broker.log().count("leading, in term") > 1, broker.patience)
-        elected_at = time.time()
-        # Behind one address, nobody may need a new route. Otherwise some need several.
-        patience = ROUTE_REFRESH_SECONDS / 2 if address == "floating" else 200
-        resumed = eventually(all_resume, patience)
+        print(f"\na new leader after {time.time() - lost_at:.1f} s")
+        return lost_at
 
-    print(f"\n{address} address, leader {fault}: a new one after {elected_at - lost_at:.1f} s")
-    for client, application in applications.items():
-        moments = application.sends_after(lost_at), application.receives_after(lost_at)
-        sends, receives = (f"{at - lost_at:.1f} s" if at else "never" for at in moments)
-        print(f"  {client.name}: sends after {sends}, receives after {receives}")
-    assert resumed
+    measure(broker, launch, address, f"leader {way}", SETTLING_SECONDS, lose_leader)
+
+
+@pytest.mark.parametrize("address", ["floating"])
+@pytest.mark.parametrize("way", [SIGKILL, SIGTERM] if "ALL_GAPS" in os.environ else [SIGKILL])
+def test_clients_resume_without_the_follower_that_relayed_them(broker, launch, address, way):
+    def lose_follower():
+        broker.others(broker.leader())[0].stop(way)
+        return time.time()
+
+    # A new leader expects stranded clients anyway, for half a minute.
+    settling = ROUTE_REFRESH_SECONDS + 8
+    measure(broker, launch, address, f"follower {way.name}", settling, lose_follower)

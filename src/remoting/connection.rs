@@ -51,6 +51,7 @@ pub async fn serve(
         local,
         entrance: entrance() ^ u32::from(front.broker.address.port),
         hops: 0,
+        via: None,
     });
     let (mut inbox, mut duties) =
         (Inbox::new(front.budget.requests.clone()), front.broker.post.duty.subscribe());
@@ -70,6 +71,10 @@ pub async fn serve(
         };
     }
     drop(inbox);
+    // A load balancer would hide the reset, and the sooner a client goes to another node, the less it sends
+    // that nobody reads.
+    let is_balanced = || front.broker.replica.as_ref().is_some_and(|replica| replica.shares_address());
+    let ending = if ending == Ending::Stopping && is_balanced() { Ending::Finished } else { ending };
     close(stream, ending).await;
 }
 

@@ -99,9 +99,9 @@ pub fn commit_offset(link: &Link, request: &Request) -> Answer {
     let (group, topic, queue) =
         (fields.text("consumerGroup")?, fields.text("topic")?, fields.required("queueId")?);
     let offset = QueueOffset(fields.required("commitOffset")?);
-    let mut broker = link.engine().lock();
+    let (may_be_stranded, mut broker) = (request.overlooks_dead_connections(link), link.engine().lock());
     broker.commit_offset(group, topic, queue, offset, now())?;
-    if request.overlooks_dead_connections(link) {
+    if may_be_stranded {
         broker.note_commit(link.id, group, topic, queue);
     }
     if !request.header.is_one_way() {

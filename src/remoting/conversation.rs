@@ -6,9 +6,10 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Ending, IDLE_TIMEOUT, REVIEW};
@@ -16,6 +17,9 @@ use super::inbox::Inbox;
 use super::session::{Progress, Session};
 use super::{Front, Link};
 use crate::duty::{Origin, Tenure};
+
+/// A node's death is known this soon after its connections have closed.
+const NEWS: Duration = Duration::from_millis(100);
 
 pub async fn attend(
     stream: &mut TcpStream,
@@ -28,10 +32,21 @@ pub async fn attend(
     let (id, mailbox) = engine.connect();
     let mut session =
         Session::new(Link { front: front.clone(), engine: engine.clone(), id, origin }, mailbox);
-    let draining = tenure.draining.child_token();
-    let conversation = converse(stream, inbox, &mut session, origin.hops > 0, [stop, &draining]);
+    let (draining, relay) = (tenure.draining.child_token(), front.broker.replica.as_ref().zip(origin.via));
+    let contact = relay.and_then(|(replica, via)| replica.contact(via)).unwrap_or_default();
+    let serve = async {
+        let conversation = converse(stream, inbox, &mut session, relay.is_some(), [stop, &draining]);
+        let ending = contact.run_until_cancelled(conversation).await.unwrap_or(Ending::Silent);
+        // It may be the relaying node that has gone, and not its client.
+        if let Some((replica, via)) = relay.filter(|_| ending != Ending::Moving)
+            && (replica.is_leaving(via) || timeout(NEWS, contact.cancelled()).await.is_ok())
+        {
+            engine.lock().lose_touch(id, engine.now());
+        }
+        ending
+    };
     // Answers that wait for an engine that has ended would wait for ever.
-    engine.ended.child_token().run_until_cancelled(conversation).await.unwrap_or(Ending::Silent)
+    engine.ended.child_token().run_until_cancelled(serve).await.unwrap_or(Ending::Silent)
 }
 
 async fn converse(

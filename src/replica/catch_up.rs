@@ -9,9 +9,9 @@ use openraft::Snapshot;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 
-use super::Member;
 use super::channel::{self, garbled, within};
 use super::host::Stream;
+use super::member::Member;
 use super::node::Node;
 use super::types::{Ballot, Number, Vote, meta_before};
 

@@ -222,9 +222,10 @@ impl RaftStateMachine<Types> for Arc<Machine> {
         let node = self.node.clone();
         let install = move || {
             intake.install(&base)?;
-            Engine::open_follower(node.disk.clone(), &node.setup)
+            Engine::open_follower(node.disk.clone(), &node.setup).map(|follower| (follower, intake))
         };
-        let Follower { engine, log, lineage, first } =
+        // The next copy starts from the engine's checkpoint, so the intake is held until the new one is in place.
+        let (Follower { engine, log, lineage, first }, _intake) =
             self.node.check(self.node.host.pool.run(install).await)?;
         self.journal.reopen(log, lineage, first);
         current.engine = engine;

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Apart from Raft, nodes tell each other how they are through [`presence`], from which each works out
-//! its [`Duty`] towards clients. [`founding`], [`members`] and [`catch_up`] bring nodes in.
+//! its [`Duty`] towards clients. [`founding`], [`seats`] and [`catch_up`] bring nodes in.
 
 pub mod admin;
 mod catch_up;
@@ -19,44 +19,40 @@ pub mod host;
 mod identity;
 mod journal;
 mod machine;
-mod members;
+mod member;
 mod network;
 mod node;
 mod presence;
+mod seats;
 mod tenure;
 mod types;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use apogee_store::{Disk, EntryIndex, Intake, StoreError, StoreId};
-use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, SnapshotPolicy};
+use apogee_store::{Disk, StoreError, StoreId};
 use parking_lot::Mutex;
-use tokio::sync::{SetOnce, oneshot};
+use tokio::sync::SetOnce;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 pub use handshake::Secret;
 pub use identity::{WIPE, detach, owner};
-pub use members::MOST_MEMBERS;
 pub use node::Options;
+pub use seats::MOST_MEMBERS;
 pub use types::Number;
 
 use self::handshake::Purpose;
 use self::host::{Host, Stream};
 use self::identity::Identity;
-use self::journal::Journal;
-use self::machine::Machine;
-use self::network::Network;
+use self::member::Member;
 use self::node::Node;
 use self::presence::{Presence, Seat, Status};
-use self::types::{NodeId, Raft};
 use crate::duty::{Duty, Leader, Origin, Post};
-use crate::engine::{Engine, Follower, Setup};
+use crate::engine::Setup;
 
 const ROUND: Duration = Duration::from_millis(100);
 /// A node that is leaving has nobody to relay to, if there has been no leader for this long.
@@ -65,22 +61,6 @@ const LONGEST_ELECTION: Duration = Duration::from_secs(3);
 pub struct Replica {
     node: Arc<Node>,
     member: SetOnce<Member>,
-}
-
-/// A node that has its cluster.
-struct Member {
-    node: Arc<Node>,
-    store: StoreId,
-    raft: Raft,
-    machine: Arc<Machine>,
-    /// Held while a copy is being received.
-    intake: Arc<tokio::sync::Mutex<Intake>>,
-    /// Held while the members are being changed.
-    changing: tokio::sync::Mutex<()>,
-    /// How far this node had got in each of the last few rounds, newest first.
-    applied_lately: Mutex<VecDeque<EntryIndex>>,
-    /// Tells the present tenure whom to hand over to.
-    handover: Mutex<Option<oneshot::Sender<NodeId>>>,
 }
 
 impl Replica {
@@ -140,10 +120,7 @@ impl Replica {
         }
         node.presence.set_tenure(None);
         if let Some(member) = self.member.get() {
-            member.machine.engine().stop_waiting();
-            member.machine.engine().ended.cancel();
-            member.raft.shutdown().await.expect("Raft panicked");
-            member.machine.close().await;
+            member.stop().await;
         }
         watching.await.expect("a watcher panicked");
 
@@ -158,37 +135,11 @@ impl Replica {
         let node = &self.node;
         let cluster = founding::find_cluster(node).await?;
         node.presence.update(|status| (status.cluster, status.has_data) = (Some(cluster), false));
-        let opener = node.clone();
-        let open = move || {
-            let follower = Engine::open_follower(opener.disk.clone(), &opener.setup)?;
-            anyhow::Ok((follower.engine.open_intake()?, follower))
-        };
-        let (intake, Follower { engine, log, lineage, first }) = node.host.pool.run(open).await?;
-        let journal = Journal::new(node.clone(), cluster.store, log, lineage, first);
-        tokio::spawn(node.ended.clone().run_until_cancelled_owned(journal.clone().write()));
-        let machine = Machine::start(node.clone(), journal.clone(), engine);
-        let config = Arc::new(raft_config(&node.options).validate()?);
-        let raft = Raft::new(node.id, config, Network(node.clone()), journal, machine.clone()).await?;
-
-        let (intake, (changing, applied_lately, handover)) = (Arc::new(intake.into()), Default::default());
-        let member = Member {
-            node: node.clone(),
-            store: cluster.store,
-            raft,
-            machine,
-            intake,
-            changing,
-            applied_lately,
-            handover,
-        };
-        assert!(self.member.set(member).is_ok(), "a replica runs once");
-        let member = self.member.wait().await;
-        tokio::select! {
-            biased;
-            outcome = tenure::hold_office(member) => Ok(outcome?),
-            outcome = member.keep_house() => outcome,
-            () = member.fill_seats() => Ok(()),
-        }
+        assert!(
+            self.member.set(Member::start(node.clone(), cluster.store).await?).is_ok(),
+            "a replica runs once"
+        );
+        self.member.wait().await.run().await
     }
 
     /// Serves a connection to the port for peers, unless it is a relayed client's: that is for the caller.
@@ -228,12 +179,29 @@ impl Replica {
         origin: Origin,
     ) -> io::Result<()> {
         self.node
-            .introduce(stream, leader.number, Purpose::Relay(Origin { hops: origin.hops + 1, ..origin }))
+            .introduce(
+                stream,
+                leader.number,
+                Purpose::Relay(Origin { hops: origin.hops + 1, via: Some(self.node.id.number), ..origin }),
+            )
             .await
     }
 
     pub fn hears(&self, number: Number) -> bool {
         self.node.presence.hears(number)
+    }
+
+    /// Cancelled when the node is no longer heard. `None` if it is not heard now.
+    pub fn contact(&self, number: Number) -> Option<CancellationToken> {
+        self.node
+            .presence
+            .peer(number)
+            .filter(|peer| peer.heard().is_some())
+            .map(|peer| peer.contact.child_token())
+    }
+
+    pub fn is_leaving(&self, number: Number) -> bool {
+        self.node.presence.peer(number).and_then(|peer| peer.status).is_some_and(|status| status.is_leaving)
     }
 
     /// The brokers' addresses by their ids in routes.
@@ -254,8 +222,8 @@ impl Replica {
     /// The id and the term that this node registers under, if it has a place in routes of its own.
     pub fn standing(&self) -> Option<(u64, u64)> {
         let own = self.node.presence.own();
-        let votes = own.members.get(&own.id.number).is_some_and(|seat| seat.voter == Some(own.id));
-        let follows = (votes && !self.shares_address()).then_some((own.id.number.into(), own.term));
+        let follows = (own.counts_as_voter(own.id) && !self.shares_address())
+            .then_some((own.id.number.into(), own.term));
         own.serves_in.map(|term| (0, term)).or(follows)
     }
 
@@ -297,62 +265,5 @@ impl Replica {
                 _ => break,
             }
         }
-    }
-}
-
-impl Member {
-    fn publish(&self) {
-        let (engine, seats) = (self.machine.engine(), self.seats());
-        let term = self.raft.server_metrics().borrow_watched().vote.leader_id.term;
-        self.node.presence.update(|status| {
-            (status.term, status.applied, status.space) =
-                (term, engine.applied().index, Some(engine.space()));
-            // A node that is joining, or has been removed, goes on watching those that it was given.
-            if seats.contains_key(&status.id.number) {
-                status.members = seats;
-            } else {
-                status.members.values_mut().for_each(|seat| seat.voter = None);
-            }
-        });
-    }
-
-    async fn keep_house(&self) -> anyhow::Result<()> {
-        loop {
-            self.raft.metrics().borrow_watched().running_state.clone()?;
-            self.publish();
-            let (own, peers) = (self.node.presence.own(), self.node.presence.peers());
-            let heard = || peers.values().filter_map(|peer| peer.heard());
-            let voters = heard()
-                .filter(|it| own.members.get(&it.id.number).is_some_and(|seat| seat.voter == Some(it.id)));
-            let fullest = voters.filter_map(|status| status.space).min_by_key(|space| space.free);
-            self.machine.engine().note_others_space(fullest);
-            if heard().any(|it| it.serves_in.is_some() && !it.members.contains_key(&own.id.number)) {
-                let (number, address) = (own.id.number, &self.node.options.peers[&own.id.number]);
-                let text = format!(
-                    "this node is not a member; stop it, or run `apogee cluster add {number}={address}`"
-                );
-                self.node.complaints.log(text);
-            }
-            catch_up::release_entries(self).await?;
-            sleep(ROUND).await;
-        }
-    }
-}
-
-fn raft_config(options: &Options) -> Config {
-    Config {
-        election_timeout_min: options.election_ms.start,
-        election_timeout_max: options.election_ms.end,
-        heartbeat_interval: 100,
-        // So that a node which was cut off does not depose a sound leader when it returns.
-        enable_pre_vote: Some(true),
-        backoff: Some("50ms 100ms ...200ms".into()),
-        // Appends are bounded by bytes instead.
-        max_payload_entries: 4096,
-        // Retention decides.
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: u64::MAX,
-        install_snapshot_timeout: 7 * 24 * 3_600_000,
-        ..Config::default()
     }
 }

@@ -16,13 +16,14 @@ use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::catch_up;
 use super::channel::{self, garbled, within};
 use super::handshake::Purpose;
 use super::host::Stream;
 use super::machine::Copy;
+use super::member::Member;
 use super::node::Node;
 use super::types::{Ballot, EntryId, Form, Item, NodeId, Types, Vote};
-use super::{Member, catch_up};
 
 /// For an answer from a node that is heard. It may be waiting for a slow disk.
 const PATIENCE: Duration = Duration::from_secs(10);

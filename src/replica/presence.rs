@@ -1,6 +1,7 @@
 //! What each node says of itself, to every other, several times a second.
 //!
-//! It tells a node where to relay clients and what to put in routes. Nothing that is safe rests on it.
+//! It tells a node where to relay clients and what to put in routes. No guarantee rests on it. No other lock
+//! is taken under its own, but the duty's.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::channel::{self, within};
 use super::handshake::{self, Purpose};
@@ -46,6 +48,12 @@ pub struct Status {
     pub is_leaving: bool,
 }
 
+impl Status {
+    pub fn counts_as_voter(&self, id: NodeId) -> bool {
+        self.members.get(&id.number).is_some_and(|seat| seat.voter == Some(id))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seat {
     pub address: String,
@@ -61,6 +69,8 @@ pub struct Peer {
     pub heard_at: Instant,
     /// Why it is not heard now. With neither this nor a status, it has not been tried yet.
     pub problem: Option<String>,
+    /// Cancelled, and replaced, when it is no longer heard.
+    pub contact: CancellationToken,
 }
 
 impl Peer {
@@ -102,6 +112,10 @@ impl Presence {
 
     pub fn peers(&self) -> BTreeMap<Number, Peer> {
         self.others.lock().peers.clone()
+    }
+
+    pub fn peer(&self, number: Number) -> Option<Peer> {
+        self.others.lock().peers.get(&number).cloned()
     }
 
     pub fn hears(&self, number: Number) -> bool {
@@ -162,10 +176,11 @@ impl Presence {
         let master = master.unwrap_or(&own);
         let mut addresses = BTreeMap::from([(0, master.broker.clone())]);
         for status in others.peers.values().filter_map(Peer::heard).chain([&own]) {
-            let votes =
-                master.members.get(&status.id.number).is_some_and(|seat| seat.voter == Some(status.id));
             // Behind a floating address, all have the same.
-            if votes && !status.is_leaving && addresses.values().all(|address| *address != status.broker) {
+            if master.counts_as_voter(status.id)
+                && !status.is_leaving
+                && addresses.values().all(|address| *address != status.broker)
+            {
                 addresses.insert(status.id.number.into(), status.broker.clone());
             }
         }
@@ -198,8 +213,13 @@ pub async fn watch_members(node: Arc<Node>) {
         }
         for (number, Seat { address, .. }) in members {
             watched.entry(number).or_insert_with(|| {
-                let peer =
-                    Peer { address: address.clone(), status: None, heard_at: Instant::now(), problem: None };
+                let peer = Peer {
+                    address: address.clone(),
+                    status: None,
+                    heard_at: Instant::now(),
+                    problem: None,
+                    contact: CancellationToken::new(),
+                };
                 node.presence.change(|others| drop(others.peers.insert(number, peer)));
                 (address.clone(), tasks.spawn(watch(node.clone(), number, address)))
             });
@@ -239,7 +259,10 @@ async fn watch(node: Arc<Node>, number: Number, address: String) {
         } else if node.presence.hears(number) {
             tracing::warn!("node {number} at {address} is down: {error}");
         }
-        note(&|peer| peer.problem = Some(error.to_string()));
+        note(&|peer| {
+            peer.problem = Some(error.to_string());
+            std::mem::take(&mut peer.contact).cancel();
+        });
         sleep(REDIAL).await;
     }
 }

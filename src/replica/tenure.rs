@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Member;
+use super::member::Member;
 use super::types::{Draft, NodeId, Proposal};
 use crate::duty::Tenure;
 use crate::engine::Engine;

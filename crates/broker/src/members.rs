@@ -91,6 +91,17 @@ impl Members {
         self.consumer(group, connection).or_else(last_to_pull).map(|consumer| consumer.client_id.clone())
     }
 
+    /// The groups whose queues the connection's client shares and is in by no other, each with its id.
+    pub fn sole_memberships(&self, connection: ConnectionId) -> Vec<(Arc<str>, Arc<str>)> {
+        let sole = |group: &Arc<str>| {
+            let Consumer { client_id, role, .. } = self.consumer(group, connection)?;
+            let namesakes =
+                self.roster(group)?.members.values().filter(|it| it.consumer.client_id == *client_id);
+            (*role != Role::Broadcast && namesakes.count() == 1).then(|| (group.clone(), client_id.clone()))
+        };
+        self.by_connection.get(&connection).into_iter().flatten().filter_map(sole).collect()
+    }
+
     pub fn note_reader(&mut self, group: &str, queue: QueueKey, connection: ConnectionId) {
         self.roster_mut(group).map(|roster| roster.readers.insert(queue, connection));
     }
@@ -208,9 +219,13 @@ impl Broker {
         if members.is_empty() {
             by_group.remove(group);
         }
-        left.iter().for_each(|(_, gone)| self.remember_member(group, &gone.consumer.client_id, false));
+        // One that is expected back keeps its place, and its queues for a moment.
+        let is_expected = left.iter().any(|(_, gone)| self.is_unheard(group, &gone.consumer.client_id));
+        if !is_expected {
+            left.iter().for_each(|(_, gone)| self.remember_member(group, &gone.consumer.client_id, false));
+            self.ask_to_rebalance(group);
+        }
         self.review(group);
-        self.ask_to_rebalance(group);
     }
 
     pub(crate) fn ask_to_rebalance(&mut self, group: &Arc<str>) {

@@ -1,4 +1,5 @@
-//! The first half-minute after a restart, when consumers are alive but have not said so yet.
+//! The first half-minute after a restart, a failover or the loss of a relaying node, when consumers are
+//! alive but have not said so yet.
 //!
 //! Heartbeats are 30 s apart, so the broker remembers who was in each group. It goes on listing them
 //! while some connection acts for the group without having introduced itself.
@@ -8,6 +9,7 @@
 //! told that it is no member, so that it drops its queues, and straight afterwards that it is one.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use apogee_store::{Millis, QueueKey};
@@ -19,6 +21,8 @@ use crate::{Broker, ConnectionId, Event};
 
 /// One heartbeat interval, and a little more.
 const REUNION_MS: u64 = 35_000;
+/// A client that has lost its way to the broker shows itself by then, if it is alive.
+const RETURN_MS: u64 = 8000;
 
 /// Clients keep their queues when given an empty list, so a list without them needs somebody else.
 const STAND_IN: &str = "apogee-restarting";
@@ -34,16 +38,37 @@ pub(crate) struct Reunion {
     strangers: HashSet<ConnectionId>,
     /// How many more member lists each stranded client is to be missing from.
     stranded: HashMap<ConnectionId, usize>,
-    attended: HashSet<QueueKey>,
+    /// With the connection that has shown itself there.
+    attended: HashMap<QueueKey, ConnectionId>,
+    ends_at: Millis,
 }
 
 impl Broker {
     pub(crate) fn begin_reunions(&mut self, now: Millis) {
         let remembered = self.catalog.groups.iter().filter(|(_, group)| !group.members.is_empty());
-        let reunion = |unheard| Reunion { unheard, ..Reunion::default() };
+        let reunion = |unheard| Reunion { unheard, ends_at: now + REUNION_MS, ..Reunion::default() };
         self.reunions =
             remembered.map(|(name, group)| (name.clone(), reunion(group.members.clone()))).collect();
         self.alarms.set(now + REUNION_MS, Alarm::EndReunions);
+    }
+
+    /// The connection has ended through no act of its client, which is likely to come back on another.
+    pub fn lose_touch(&mut self, connection: ConnectionId, now: Millis) {
+        for (group, client_id) in self.members.sole_memberships(connection) {
+            let attended =
+                || self.members.roster(&group).map(|roster| roster.readers.clone()).unwrap_or_default();
+            let reunion = self.reunions.entry(group.clone());
+            let reunion = reunion.or_insert_with(|| Reunion { attended: attended(), ..Reunion::default() });
+            reunion.unheard.insert(client_id);
+            reunion.ends_at = now + REUNION_MS;
+            self.alarms.set(reunion.ends_at, Alarm::EndReunions);
+            self.alarms.set(now + RETURN_MS, Alarm::Rebalance(group));
+        }
+        self.disconnect(connection);
+    }
+
+    pub(crate) fn is_unheard(&self, group: &str, client_id: &str) -> bool {
+        self.reunions.get(group).is_some_and(|reunion| reunion.unheard.contains(client_id))
     }
 
     /// From now on a closed connection is our doing, and its client is still remembered as a member.
@@ -67,7 +92,7 @@ impl Broker {
 
     pub(crate) fn note_pull(&mut self, connection: ConnectionId, group: &str, queue: QueueKey) {
         if let Some(reunion) = self.reunions.get_mut(group) {
-            reunion.attended.insert(queue);
+            reunion.attended.insert(queue, connection);
             reunion.strangers.insert(connection);
         }
     }
@@ -77,7 +102,8 @@ impl Broker {
         let (Ok(queue), Some(reunion)) = (self.queue(topic, queue), self.reunions.get_mut(group)) else {
             return;
         };
-        if reunion.attended.insert(queue) {
+        if let Entry::Vacant(unattended) = reunion.attended.entry(queue) {
+            unattended.insert(connection);
             reunion.strangers.insert(connection);
             // A rebalance asks for the list once for each topic.
             reunion.stranded.insert(connection, self.catalog.groups[group].subscriptions.len());
@@ -103,6 +129,11 @@ impl Broker {
     }
 
     pub(crate) fn note_disconnect(&mut self, connection: ConnectionId) {
+        for (group, reunion) in &mut self.reunions {
+            if reunion.strangers.contains(&connection) || self.members.consumer(group, connection).is_some() {
+                reunion.attended.retain(|_, reader| *reader != connection);
+            }
+        }
         let left = self
             .reunions
             .iter_mut()
@@ -110,8 +141,10 @@ impl Broker {
         left.collect::<Vec<_>>().iter().for_each(|group| self.ask_to_rebalance(group));
     }
 
-    pub(crate) fn end_reunions(&mut self) {
-        for (group, Reunion { unheard, .. }) in std::mem::take(&mut self.reunions) {
+    pub(crate) fn end_reunions(&mut self, now: Millis) {
+        for (group, Reunion { unheard, .. }) in
+            Vec::from_iter(self.reunions.extract_if(|_, it| it.ends_at <= now))
+        {
             unheard.iter().for_each(|client_id| self.remember_member(&group, client_id, false));
             if !unheard.is_empty() {
                 self.review(&group);

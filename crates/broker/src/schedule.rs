@@ -90,7 +90,7 @@ impl Broker {
             match self.alarms.0.pop_first().expect("just seen").1 {
                 Alarm::StageOffsets => self.stage_offsets(),
                 Alarm::ExpireMembers => self.expire_members(now),
-                Alarm::EndReunions => self.end_reunions(),
+                Alarm::EndReunions => self.end_reunions(now),
                 Alarm::ReportUnread => self.report_unread(now),
                 Alarm::Rebalance(group) => self.ask_to_rebalance(&group),
                 Alarm::ExpireLeases(group, queue) => errands.extend(self.expire_leases(&group, queue, now)),

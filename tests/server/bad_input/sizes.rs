@@ -36,7 +36,7 @@ fn consumer(subscriptions: &str) -> String {
 
 #[tokio::test]
 async fn a_frame_is_read_up_to_its_limits_and_no_further() {
-    confined(async |server, connection| {
+    confined(async |server, _| {
         let filling = "x".repeat(MAX_FRAME_BYTES - 4 - r#"{"remark":""}"#.len());
         let largest = frame(0, format!(r#"{{"remark":"{filling}"}}"#).as_bytes());
         assert!(last_words(&server.broker, &largest).await.contains("it needs a `code`"));

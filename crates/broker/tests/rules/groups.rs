@@ -127,3 +127,28 @@ fn a_client_stranded_by_a_restart_is_made_to_drop_and_retake_its_queues() {
     (0..2).for_each(|queue| rig.broker.note_commit(CLIENT, "g", "t", queue));
     assert_eq!(told(&mut rig), [0; 0]);
 }
+
+#[test]
+fn a_client_cut_off_with_its_relay_keeps_its_queues_if_it_shows_itself_soon() {
+    let asker = ConnectionId(2);
+    let cut_off = || {
+        let mut rig = Rig::new();
+        rig.send("t", "m", &[]);
+        beat(&mut rig, 7, "relayed");
+        beat(&mut rig, asker.0, "direct");
+        rig.pass(20_000);
+        told(&mut rig);
+        rig.broker.lose_touch(ConnectionId(7), rig.now);
+        assert_eq!(told(&mut rig), [0; 0]);
+        rig
+    };
+
+    let mut rig = cut_off();
+    rig.read("t");
+    rig.pass(8000);
+    assert_eq!(rig.broker.members_for(asker, "g"), ["direct", "relayed"]);
+
+    let mut rig = cut_off();
+    rig.pass(8000);
+    assert_eq!((told(&mut rig), rig.broker.members_for(asker, "g")), (vec![asker.0], vec!["direct".into()]));
+}

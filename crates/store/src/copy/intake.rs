@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::BASE_NAME;
 use crate::disk::{self, Access, Disk};
-use crate::log::{Extent, Thinner, split_item};
+use crate::log::{Extent, Layout, Thinner, split_item};
 use crate::{Base, Checkpoints, EntryIndex, LogPoint, Position, StoreError, StoreId};
 
 const DRAFT_NAME: &str = "piece.new";
@@ -138,6 +138,7 @@ impl Intake {
     pub fn install(&mut self, base: &Base) -> Result<(), StoreError> {
         let whole = self.progress.take().filter(|whole| whole.fits(base)).expect("the copy is complete");
         let (disk, name) = (&*self.disk, format!("{}{BASE_SUFFIX}", whole.start.position));
+        assert!(Layout::list(disk)?.thinned_until() <= whole.start.position, "only whole files can be cut");
         disk::replace(disk, &name, &base.encode(self.store))
             .map_err(StoreError::io("write", || disk.path(&name)))?;
         Self::finish_installing(disk, self.store)

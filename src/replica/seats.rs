@@ -11,7 +11,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, ChangeMembers};
 use tokio::time::{sleep, timeout};
 
-use super::Member;
+use super::member::Member;
 use super::presence::{Seat, Status};
 use super::types::{Membership, NodeId, Number};
 use crate::duty::Duty;
