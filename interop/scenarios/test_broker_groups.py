@@ -5,7 +5,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
-from harness.apogee import JoinedBroker, NameServer, claimed_address, running
+from harness.apogee import Apogee, JoinedBroker, NameServer, claimed_address, running
 from harness.clients import REPRESENTATIVE
 from harness.messages import numbered
 from harness.mqadmin import mqadmin
@@ -52,10 +52,13 @@ def await_holders(name_servers, topic, names, within=5):
 
 
 @pytest.mark.clients(REPRESENTATIVE)
-def test_topic_made_by_first_sends_spreads_over_both(broker, second, driver, new_topic, group):
+def test_topic_made_by_first_sends_spreads_over_both(
+    broker, second, name_servers, driver, new_topic, group
+):
     messages = numbered(new_topic, "spread", 32)
     broker.create_topic(f"{new_topic}-unrelated")
     driver.producer().send(messages)
+    await_holders(name_servers, new_topic, {"broker-a", "broker-b"}, within=1)
 
     driver.consumer(new_topic, group, position="FIRST_OFFSET").expect(messages)
     assert broker.stored(new_topic) + second.stored(new_topic) == len(messages)
@@ -96,3 +99,10 @@ def test_routes_follow_deaths_and_restarts(broker, second, name_servers, topic):
 def test_name_that_another_broker_holds_is_refused(start, broker, topic):
     with pytest.raises(RuntimeError, match=f"held by another broker, at {broker.host}:10911"):
         start(JoinedBroker, "broker-a", broker.namesrv)
+
+
+def test_group_joins_the_name_server_of_a_whole_node(start, topic):
+    first = start(Apogee)
+    first.create_topic(topic)
+    start(JoinedBroker, "broker-b", first.namesrv).create_topic(topic)
+    await_holders([first], topic, {"broker-a", "broker-b"})

@@ -99,6 +99,8 @@ def test_minority_refuses_sends_and_says_why(broker, driver, topic, group):
     for follower in broker.others(leader):
         follower.stop(SIGKILL)
     broker.await_log("no longer leading")
+    # A leader that steps down closes its connections, and the client must first notice that.
+    time.sleep(1)
 
     with pytest.raises(ClientError, match=r"CODE: 14 .*needs a majority of its 3 nodes"):
         producer.send([Message(topic, "refused", queue=0)])
