@@ -29,7 +29,9 @@ class Cluster(Broker):
 
     @property
     def namesrv(self) -> str:
-        hosts = [self._floating] if self._floating else [node.host for node in self.nodes]
+        """Only the living, since a Java 5 consumer does not start if it picks one that is down."""
+        living = [node.host for node in self.nodes if node.process.poll() is None]
+        hosts = [self._floating] if self._floating else living
         hosts.sort(key=lambda host: host != self.host)
         return ";".join(f"{host}:{self.namesrv_port}" for host in hosts)
 
